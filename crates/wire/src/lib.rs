@@ -2,6 +2,7 @@
 //!
 //! Parsers borrow their input and never panic on it. Encoders append to the caller's buffer.
 
+pub mod amqp;
 pub mod mqtt;
 mod out;
 mod reader;

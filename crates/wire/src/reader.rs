@@ -52,10 +52,29 @@ impl<'a> Reader<'a> {
         self.array().map(u32::from_be_bytes)
     }
 
+    #[inline]
+    pub fn u64(&mut self) -> Result<u64, Truncated> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    /// Bytes after an 8-bit length: an AMQP short string.
+    #[inline]
+    pub fn bytes8(&mut self) -> Result<&'a [u8], Truncated> {
+        let len = self.u8()?;
+        self.take(len.into())
+    }
+
     /// Bytes after a 16-bit length: an MQTT string or binary field.
     #[inline]
     pub fn bytes16(&mut self) -> Result<&'a [u8], Truncated> {
         let len = self.u16()?;
         self.take(len.into())
+    }
+
+    /// Bytes after a 32-bit length: an AMQP long string, table or array.
+    #[inline]
+    pub fn bytes32(&mut self) -> Result<&'a [u8], Truncated> {
+        let len = self.u32()?;
+        self.take(len as usize)
     }
 }
