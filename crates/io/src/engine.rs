@@ -31,7 +31,10 @@ pub enum Action {
     Close(Token),
     /// Stop reading, call [`Engine::handle_detached`], and pass the socket to another shard. Asked only before
     /// [`Action::Placed`], and with no send under way.
-    Move { token: Token, shard: usize },
+    Move {
+        token: Token,
+        shard: usize,
+    },
 }
 
 /// One shard's work, as its driver sees it.

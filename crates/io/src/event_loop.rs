@@ -1,0 +1,315 @@
+//! One turn of a shard, the same on every driver: who is read, who is written, and when a connection is over.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read};
+use std::mem;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crate::mailbox::Neighbours;
+use crate::outbox::{Outbox, Outgoing, Progress};
+use crate::sockets::{Event, Readiness, Sockets};
+use crate::token_map::TokenMap;
+use crate::{Action, Arrival, Engine, Token};
+
+/// A connection is read once in a turn, so this is also its share of one.
+const READ_BUFFER_BYTES: usize = 256 * 1024;
+/// Reading stops here, so that the output is written while it is still in the cache.
+const MAX_READ_BYTES_PER_TURN: usize = 1024 * 1024;
+const MAX_ARRIVALS_PER_TURN: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+enum Input {
+    /// The socket had nothing more when it was last read.
+    #[default]
+    Drained,
+    /// There may be something to read, once the connection is resumed.
+    Waiting,
+    /// In the queue of connections to read.
+    Queued,
+    /// The driver reads by itself.
+    Ahead,
+    /// The driver has been asked to stop reading by itself.
+    Stopping,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+enum Peer {
+    #[default]
+    Open,
+    /// It has sent its last byte, and may still be listening.
+    HalfClosed,
+    /// Nothing more can be sent. What it left is read, paused or not, and then the connection is closed.
+    Dead,
+}
+
+#[derive(Default)]
+struct Connection {
+    input: Input,
+    peer: Peer,
+    paused: bool,
+    placed: bool,
+    last_input_turn: u32,
+}
+
+impl Connection {
+    fn may_read(&self) -> bool {
+        !self.paused || self.peer == Peer::Dead
+    }
+
+    fn note(&mut self, readiness: Readiness) {
+        if readiness.dead {
+            self.peer = Peer::Dead;
+        } else if readiness.input_ended {
+            self.peer = self.peer.max(Peer::HalfClosed);
+        }
+        if self.input == Input::Drained && (readiness.readable || self.peer != Peer::Open) {
+            self.input = Input::Waiting;
+        }
+    }
+}
+
+pub(crate) struct EventLoop<E: Engine, S> {
+    pub sockets: S,
+    engine: E,
+    neighbours: Neighbours<E::Parcel>,
+    connections: TokenMap<Connection>,
+    /// May name connections that have since closed.
+    read_queue: VecDeque<Token>,
+    read_buffer: Box<[u8]>,
+    outbox: Outbox,
+    turn: u32,
+    /// These two are empty between turns, and kept for their memory.
+    changed: Vec<Token>,
+    write_batch: Vec<Outgoing>,
+}
+
+impl<E: Engine, S: Sockets> EventLoop<E, S> {
+    pub fn new(engine: E, sockets: S, neighbours: Neighbours<E::Parcel>) -> Self {
+        Self {
+            sockets,
+            engine,
+            neighbours,
+            connections: TokenMap::default(),
+            read_queue: VecDeque::new(),
+            read_buffer: vec![0; READ_BUFFER_BYTES].into(),
+            outbox: Outbox::default(),
+            turn: 0,
+            changed: Vec::new(),
+            write_batch: Vec::new(),
+        }
+    }
+
+    /// Takes a turn, and says how long the driver may wait before the next. `None` is without limit.
+    pub fn turn(&mut self) -> ControlFlow<(), Option<Duration>> {
+        self.turn = self.turn.wrapping_add(1);
+        self.neighbours.doorbell.answer();
+        self.engine.begin_turn(Instant::now());
+        // Events come first, while their tokens still mean what they did during the wait.
+        self.take_events();
+        self.take_arrivals();
+        self.read_queued();
+        self.engine.end_turn();
+        self.take_actions();
+        if self.outbox.has_due() {
+            self.write_due();
+            self.take_actions();
+        }
+        if self.engine.is_finished() {
+            (0..self.connections.token_limit()).for_each(|token| self.hang_up(token));
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(self.timeout())
+    }
+
+    fn timeout(&mut self) -> Option<Duration> {
+        if !self.read_queue.is_empty() || self.outbox.has_due() {
+            return Some(Duration::ZERO);
+        }
+        let timeout = self.engine.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        if timeout != Some(Duration::ZERO) && self.neighbours.doorbell.try_sleep() {
+            timeout
+        } else {
+            Some(Duration::ZERO)
+        }
+    }
+
+    fn take_events(&mut self) {
+        self.sockets.drain_events(|token, event| {
+            let Some(connection) = self.connections.get_mut(token) else { return };
+            match event {
+                Event::Input(bytes) => {
+                    connection.last_input_turn = self.turn;
+                    return self.engine.handle_input(token, bytes);
+                }
+                Event::ReadAheadStopped => connection.input = Input::Waiting,
+                Event::Ready(readiness) => {
+                    connection.note(readiness);
+                    if readiness.writable {
+                        self.outbox.unblock(token);
+                    }
+                }
+            }
+            self.changed.push(token);
+        });
+        let mut changed = mem::take(&mut self.changed);
+        changed.drain(..).for_each(|token| self.plan_input(token));
+        self.changed = changed;
+    }
+
+    fn take_arrivals(&mut self) {
+        for _ in 0..MAX_ARRIVALS_PER_TURN {
+            let Ok((stream, arrival)) = self.neighbours.inbox.try_recv() else { return };
+            let token = self.engine.handle_open(arrival);
+            match self.sockets.adopt(token, stream) {
+                Ok(()) => self.connections.insert(token, Connection::default()),
+                Err(error) => {
+                    tracing::warn!(%error, "closing a connection that the driver cannot watch");
+                    self.engine.handle_closed(token);
+                }
+            }
+        }
+        self.neighbours.doorbell.ring();
+    }
+
+    /// Decides how a connection is read next, after any change to it.
+    fn plan_input(&mut self, token: Token) {
+        let Some(connection) = self.connections.get_mut(token) else { return };
+        let may_read_ahead = connection.placed && !connection.paused && connection.peer == Peer::Open;
+        connection.input = match connection.input {
+            Input::Waiting if connection.may_read() => {
+                self.read_queue.push_back(token);
+                Input::Queued
+            }
+            Input::Drained if may_read_ahead && self.sockets.start_read_ahead(token) => Input::Ahead,
+            Input::Ahead if !may_read_ahead => {
+                self.sockets.stop_read_ahead(token);
+                Input::Stopping
+            }
+            unchanged => unchanged,
+        };
+    }
+
+    fn read_queued(&mut self) {
+        let mut read_bytes = 0;
+        for _ in 0..self.read_queue.len() {
+            let Some(token) = self.read_queue.pop_front() else { break };
+            read_bytes += self.read(token);
+            self.plan_input(token);
+            if read_bytes >= MAX_READ_BYTES_PER_TURN {
+                break;
+            }
+        }
+    }
+
+    fn read(&mut self, token: Token) -> usize {
+        let Some(connection) = self.connections.get_mut(token) else { return 0 };
+        if connection.input != Input::Queued {
+            return 0;
+        }
+        connection.input = Input::Waiting;
+        // One share in a turn. This also lets the answer to a peer's last words go out before its close is found.
+        if !connection.may_read() || connection.last_input_turn == self.turn {
+            return 0;
+        }
+        let Some(stream) = self.sockets.stream(token) else { return 0 };
+        match stream.read(&mut self.read_buffer).map_err(|error| error.kind()) {
+            Ok(length @ 1..) => {
+                // A short read emptied the socket, which saves the read that would only say so.
+                if length < self.read_buffer.len() && connection.peer == Peer::Open {
+                    connection.input = Input::Drained;
+                }
+                connection.last_input_turn = self.turn;
+                self.engine.handle_input(token, &self.read_buffer[..length]);
+                return length;
+            }
+            Err(ErrorKind::WouldBlock) if connection.peer != Peer::Dead => connection.input = Input::Drained,
+            Err(ErrorKind::Interrupted) => {}
+            Ok(0) | Err(_) => {
+                self.forget(token);
+                drop(self.sockets.release(token));
+                self.engine.handle_closed(token);
+            }
+        }
+        0
+    }
+
+    fn take_actions(&mut self) {
+        while let Some(action) = self.engine.poll_action() {
+            match action {
+                Action::Send(token, buffer) => {
+                    if self.connections.get(token).is_some() {
+                        self.outbox.push(token, buffer);
+                    }
+                }
+                Action::Placed(token) => self.update(token, |connection| connection.placed = true),
+                Action::Pause(token) => self.set_paused(token, true),
+                Action::Resume(token) => self.set_paused(token, false),
+                Action::Close(token) => {
+                    if self.connections.get(token).is_some() {
+                        self.hang_up(token);
+                        self.engine.handle_closed(token);
+                    }
+                }
+                Action::Move { token, shard } => self.hand_over(token, shard),
+            }
+        }
+    }
+
+    fn update(&mut self, token: Token, change: impl FnOnce(&mut Connection)) {
+        if let Some(connection) = self.connections.get_mut(token) {
+            change(connection);
+            self.plan_input(token);
+        }
+    }
+
+    fn set_paused(&mut self, token: Token, paused: bool) {
+        self.sockets.set_paused(token, paused);
+        self.update(token, |connection| connection.paused = paused);
+    }
+
+    fn write_due(&mut self) {
+        let mut batch = mem::take(&mut self.write_batch);
+        self.outbox.take_due(&mut batch);
+        self.sockets.write_batch(&mut batch);
+        for outgoing in batch.drain(..) {
+            match outgoing.progress {
+                Progress::Done => self.engine.handle_sent(outgoing.token, outgoing.buffer),
+                Progress::Due | Progress::Blocked => self.outbox.keep(outgoing),
+                Progress::Failed => {
+                    let death = Readiness { dead: true, ..Readiness::default() };
+                    self.update(outgoing.token, |connection| connection.note(death));
+                }
+            }
+        }
+        self.write_batch = batch;
+    }
+
+    /// Drops the loop's own state. A send that was due gets its one write, since it is often the reason for the close.
+    fn forget(&mut self, token: Token) {
+        self.connections.remove(token);
+        if let Some(mut outgoing) = self.outbox.remove(token)
+            && outgoing.progress == Progress::Due
+            && let Some(stream) = self.sockets.stream(token)
+        {
+            outgoing.write_to(stream);
+        }
+    }
+
+    fn hang_up(&mut self, token: Token) {
+        self.forget(token);
+        if let Some(stream) = self.sockets.release(token) {
+            self.neighbours.linger.close(stream);
+        }
+    }
+
+    fn hand_over(&mut self, token: Token, shard: usize) {
+        let Some(connection) = self.connections.get(token) else { return };
+        debug_assert!(!connection.placed, "input that was read ahead would be left behind");
+        self.forget(token);
+        if let Some(stream) = self.sockets.release(token) {
+            let parcel = self.engine.handle_detached(token);
+            self.neighbours.mailboxes[shard].post(stream, Arrival::Moved(parcel));
+        }
+    }
+}
