@@ -1,19 +1,94 @@
 //! A load generator for any MQTT or AMQP 0-9-1 broker: the library behind `corelane bench`.
+//!
+//! It shares no codec with the router, so that one mistake cannot hide on both ends of a socket.
 
+mod amqp;
+mod args;
+mod broker;
+mod client;
+mod connection;
+mod error;
+mod idle;
+mod interrupt;
+mod mqtt;
+mod names;
+mod own_router;
+mod process;
+mod progress;
+mod report;
+mod setup;
+mod stamp;
+mod table;
+mod traffic;
+mod transport;
+mod workload;
+
+use std::io::Write;
 use std::process::ExitCode;
 
-/// The command line of `corelane bench`.
-#[derive(Debug, clap::Args)]
-pub struct BenchArgs {}
+pub use args::BenchArgs;
+pub use error::{Error, Fault};
 
-/// Why a run could not be made or finished.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("the load generator is not finished")]
-    Unfinished,
+use interrupt::Interrupt;
+use own_router::OwnRouter;
+use progress::Progress;
+use report::Report;
+use setup::Setup;
+use workload::Workload;
+
+/// What a shell reports for a program that Ctrl-C ended.
+const EXIT_INTERRUPTED: u8 = 130;
+
+/// Runs the workloads and prints their results.
+///
+/// The exit code is a failure if a message was lost, repeated or out of order, or if the broker stalled.
+/// When a workload ends in an error, the results of those before it are still printed.
+pub fn run(args: BenchArgs) -> Result<ExitCode, Error> {
+    if args.list {
+        print(&table::catalogue())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let workloads = args.workloads()?;
+    let interrupt = Interrupt::on_signals().map_err(Error::system("watch for Ctrl-C"))?;
+    process::raise_descriptor_limit();
+
+    let mut reports = Vec::new();
+    let ending = workloads.iter().try_for_each(|workload| {
+        reports.push(measure(workload, &args, &interrupt)?);
+        Ok(())
+    });
+
+    if !reports.is_empty() {
+        print(&if args.json { report::json(&reports) } else { table::results(&reports) })?;
+    }
+    match ending {
+        // Ctrl-C reaches our own router too, so it can surface as any error.
+        Err(_) if interrupt.is_raised() => Ok(ExitCode::from(EXIT_INTERRUPTED)),
+        Err(error) => Err(error),
+        Ok(()) if reports.iter().all(Report::passed) => Ok(ExitCode::SUCCESS),
+        Ok(()) => Ok(ExitCode::FAILURE),
+    }
 }
 
-/// Runs the workloads and prints the results.
-pub fn run(_args: BenchArgs) -> Result<ExitCode, Error> {
-    Err(Error::Unfinished)
+fn measure(workload: &Workload, args: &BenchArgs, interrupt: &Interrupt) -> Result<Report, Error> {
+    let progress = Progress::new(&workload.name);
+    let mut broker = args.broker(interrupt)?;
+    // A fresh router each time, so that no workload inherits another's heap.
+    let own_router = args.needs_own_router().then(|| OwnRouter::start(&mut broker)).transpose()?;
+
+    let mut setup = Setup::new(&broker, workload, &progress);
+    let report = match workload.idle {
+        0 => traffic::measure(&mut setup, args.schedule()).map(Report::Traffic),
+        _ => idle::measure(&mut setup).map(Report::Idle),
+    };
+    if own_router.is_none()
+        && let Err(error) = setup.remove_leftovers()
+    {
+        progress.warn(&format!("queues or sessions named {}* may be left on the broker: {error}", setup.names.run()));
+    }
+    report
+}
+
+fn print(text: &str) -> Result<(), Error> {
+    writeln!(std::io::stdout(), "{text}").map_err(Error::system("print the results"))
 }

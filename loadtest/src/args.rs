@@ -1,0 +1,292 @@
+//! The command line, and how it becomes workloads, a broker and a schedule.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::builder::RangedI64ValueParser;
+use clap::{Args, value_parser};
+
+use crate::broker::{Broker, Login};
+use crate::error::Error;
+use crate::interrupt::Interrupt;
+use crate::process::Process;
+use crate::traffic::Schedule;
+use crate::workload::{Durability, MqttVersion, Protocol, Workload};
+
+/// Run when the command line names no workload and shapes none.
+const TOUR: [&str; 5] = ["mqtt-pairs-q0", "mqtt-pairs-q1", "amqp-acked", "bridge-up", "latency"];
+const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Measure a broker's throughput and latency, and check every delivery.
+#[derive(Debug, Args)]
+pub struct BenchArgs {
+    /// Workloads to run, or `all`. Without any: a short tour, or the one that the flags describe
+    #[arg(value_name = "WORKLOAD")]
+    workloads: Vec<String>,
+    /// List the named workloads
+    #[arg(long)]
+    pub(crate) list: bool,
+    /// Print the results as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// How long to measure each workload
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = positive_duration)]
+    duration: Duration,
+    /// How long to send before measuring
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    warmup: Duration,
+    /// How long the broker may go without answering or delivering
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = positive_duration)]
+    timeout: Duration,
+    /// Threads that generate load [default: half of the CPUs]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    shape: ShapeArgs,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Broker (with no address, a router is started for each workload)")]
+struct TargetArgs {
+    /// The broker's MQTT address, as HOST:PORT
+    #[arg(long, value_name = "ADDR", group = "address")]
+    mqtt: Option<String>,
+    /// The broker's AMQP address, as HOST:PORT
+    #[arg(long, value_name = "ADDR", group = "address")]
+    amqp: Option<String>,
+    /// The broker's process on this machine, to report its CPU time and memory
+    #[arg(long, value_name = "PID", requires = "address")]
+    broker_pid: Option<u32>,
+    /// The user to log in as [default: anonymous on MQTT, guest on AMQP]
+    #[arg(long, value_name = "NAME")]
+    username: Option<String>,
+    /// That user's password [default: guest]
+    #[arg(long, env = "CORELANE_BENCH_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+    /// The virtual host. MQTT logs in as VHOST:NAME
+    #[arg(long)]
+    vhost: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Args)]
+#[command(next_help_heading = "Workload (each flag also overrides a named workload)")]
+#[command(group = clap::ArgGroup::new("address").multiple(true))]
+struct ShapeArgs {
+    /// The publishers' protocol
+    #[arg(long, value_name = "PROTOCOL")]
+    from: Option<Protocol>,
+    /// The subscribers' protocol
+    #[arg(long, value_name = "PROTOCOL")]
+    to: Option<Protocol>,
+    /// Publishing connections [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    publishers: Option<u32>,
+    /// Subscribing connections [default: the fan-out]
+    #[arg(long, value_name = "N", value_parser = count())]
+    subscribers: Option<u32>,
+    /// Subscribers that receive each message [default: 1]
+    #[arg(long, value_name = "N", value_parser = count())]
+    fanout: Option<u32>,
+    /// MQTT QoS. Above 0, AMQP uses confirms and acks [default: 0]
+    #[arg(long, value_name = "0|1|2", value_parser = value_parser!(u8).range(0..=2))]
+    qos: Option<u8>,
+    /// The version that MQTT clients speak [default: 3.1.1]
+    #[arg(long, value_name = "VERSION")]
+    mqtt_version: Option<MqttVersion>,
+    /// Kept MQTT sessions; durable AMQP queues of this type, and persistent messages
+    #[arg(long, value_name = "TYPE", num_args = 0..=1, require_equals = true, default_missing_value = "classic")]
+    durable: Option<Durability>,
+    /// Payload size, such as 16, 64KiB or "16 MiB" [default: 128]
+    #[arg(long)]
+    size: Option<ByteSize>,
+    /// Messages that each publisher may have in flight, end to end [default: 100]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    window: Option<u16>,
+    /// Messages a second from all publishers [default: as fast as the window allows]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    rate: Option<u64>,
+    /// Topics that each publisher uses in turn [default: 16]
+    #[arg(long, value_name = "N", value_parser = count())]
+    topics: Option<u32>,
+    /// Extra wildcard subscriptions that match nothing [default: 0]
+    #[arg(long, value_name = "N")]
+    unmatched_filters: Option<u32>,
+    /// Publish nothing: measure the memory of this many subscribed connections
+    #[arg(long, value_name = "N", value_parser = count())]
+    idle: Option<u32>,
+}
+
+impl BenchArgs {
+    pub(crate) fn needs_own_router(&self) -> bool {
+        self.target.mqtt.is_none() && self.target.amqp.is_none()
+    }
+
+    /// Every workload to run, checked before the first one starts.
+    pub(crate) fn workloads(&self) -> Result<Vec<Workload>, Error> {
+        let catalogue: Vec<_> = Workload::catalogue().into_iter().map(|named| self.shape.apply(named)).collect();
+        let within_reach = || catalogue.iter().filter(|workload| self.missing_flag(workload).is_none()).cloned();
+
+        let mut chosen = Vec::new();
+        for name in &self.workloads {
+            match catalogue.iter().find(|workload| workload.name == *name) {
+                Some(workload) => chosen.push(workload.clone()),
+                None if name == "all" => chosen.extend(within_reach()),
+                None => return Err(Error::UnknownWorkload(name.clone())),
+            }
+        }
+        if chosen.is_empty() && self.shape == ShapeArgs::default() {
+            chosen.extend(within_reach().filter(|workload| TOUR.contains(&workload.name.as_str())));
+        } else if chosen.is_empty() {
+            let protocol = if self.reaches(Protocol::Mqtt) { Protocol::Mqtt } else { Protocol::Amqp };
+            chosen.push(self.shape.apply(Workload::custom(protocol)));
+        }
+
+        for workload in &chosen {
+            if let Some(reason) = workload.flaw().or_else(|| self.missing_flag(workload)) {
+                return Err(Error::ImpossibleWorkload { workload: workload.name.clone(), reason });
+            }
+        }
+        Ok(chosen)
+    }
+
+    pub(crate) fn broker(&self, interrupt: &Interrupt) -> Result<Broker, Error> {
+        let TargetArgs { mqtt, amqp, broker_pid, username, password, vhost } = &self.target;
+        Ok(Broker {
+            mqtt: mqtt.as_deref().map(resolve).transpose()?.unwrap_or_default(),
+            amqp: amqp.as_deref().map(resolve).transpose()?.unwrap_or_default(),
+            process: broker_pid.map(|pid| Process::find(pid).ok_or(Error::UnreadableProcess(pid))).transpose()?,
+            login: Login { username: username.clone(), password: password.clone(), vhost: vhost.clone() },
+            timeout: self.timeout,
+            interrupt: interrupt.clone(),
+        })
+    }
+
+    pub(crate) fn schedule(&self) -> Schedule {
+        let half_the_cpus = || std::thread::available_parallelism().map_or(1, |cpus| (cpus.get() / 2).max(1));
+        let threads = self.threads.map_or_else(half_the_cpus, NonZeroUsize::get);
+        Schedule { warmup: self.warmup, duration: self.duration, threads }
+    }
+
+    fn reaches(&self, protocol: Protocol) -> bool {
+        self.needs_own_router()
+            || match protocol {
+                Protocol::Mqtt => self.target.mqtt.is_some(),
+                Protocol::Amqp => self.target.amqp.is_some(),
+            }
+    }
+
+    fn missing_flag(&self, workload: &Workload) -> Option<String> {
+        for (protocol, flag) in [(Protocol::Mqtt, "--mqtt"), (Protocol::Amqp, "--amqp")] {
+            if workload.uses(protocol) && !self.reaches(protocol) {
+                return Some(format!("it needs the broker's {protocol} address (give it with {flag})"));
+            }
+        }
+        let memory_is_unknown = !self.needs_own_router() && self.target.broker_pid.is_none();
+        (workload.idle > 0 && memory_is_unknown)
+            .then(|| "it measures the broker's memory (name the process with --broker-pid)".into())
+    }
+}
+
+impl ShapeArgs {
+    fn apply(&self, base: Workload) -> Workload {
+        // In a workload where everyone receives everything, either flag moves both numbers.
+        let is_broadcast = base.fanout > 1 && base.fanout == base.subscribers;
+        let fanout = self.fanout.or(self.subscribers.filter(|_| is_broadcast)).unwrap_or(base.fanout);
+        let subscribers = if is_broadcast { fanout } else { base.subscribers.next_multiple_of(fanout) };
+        Workload {
+            name: base.name,
+            from: self.from.unwrap_or(base.from),
+            to: self.to.unwrap_or(base.to),
+            publishers: self.publishers.unwrap_or(base.publishers),
+            subscribers: self.subscribers.unwrap_or(subscribers),
+            fanout,
+            qos: self.qos.unwrap_or(base.qos),
+            mqtt_version: self.mqtt_version.unwrap_or(base.mqtt_version),
+            durable: self.durable.or(base.durable),
+            payload_bytes: self.size.map_or(base.payload_bytes, |size| size.0.try_into().unwrap_or(usize::MAX)),
+            window: self.window.unwrap_or(base.window),
+            rate: self.rate.or(base.rate),
+            topics_per_publisher: self.topics.unwrap_or(base.topics_per_publisher),
+            unmatched_filters: self.unmatched_filters.unwrap_or(base.unmatched_filters),
+            idle: self.idle.unwrap_or(base.idle),
+        }
+    }
+}
+
+fn count() -> RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=1_000_000)
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.filter(|time| *time <= MAX_DURATION).ok_or("expected a time such as 500ms, 10s or 2m, up to 30 days".into())
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be more than zero".into())
+}
+
+fn resolve(address: &str) -> Result<Vec<SocketAddr>, Error> {
+    address.to_socket_addrs().map(Vec::from_iter).map_err(|cause| Error::Address { address: address.into(), cause })
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        bench: BenchArgs,
+    }
+
+    pub fn parse(line: &str) -> BenchArgs {
+        Command::try_parse_from(["bench"].into_iter().chain(line.split_whitespace())).unwrap().bench
+    }
+
+    fn names(line: &str) -> Vec<String> {
+        parse(line).workloads().unwrap().into_iter().map(|workload| workload.name).collect()
+    }
+
+    #[test]
+    fn the_tour_and_all_keep_to_the_addresses_given() {
+        assert_eq!(names(""), TOUR);
+        assert_eq!(names("--mqtt a:1 --amqp a:2"), TOUR);
+        assert_eq!(names("--amqp a:1"), ["amqp-acked"]);
+        assert_eq!(names("all --amqp a:1"), ["amqp-transient", "amqp-acked", "amqp-durable", "amqp-quorum"]);
+        assert_eq!(names("all").len(), Workload::catalogue().len());
+    }
+
+    #[test]
+    fn flags_describe_a_workload_or_override_a_named_one() {
+        let shape = |line| parse(line).workloads().unwrap()[0].to_string();
+        assert_eq!(shape("--fanout 3 --size 64KiB"), "1 MQTT to 3 MQTT, QoS 0, 64.0 KiB, window 100, fan-out 3");
+        assert_eq!(shape("--amqp a:1 --durable"), "1 AMQP to 1 AMQP, QoS 0, 128 B, window 100, durable");
+        assert_eq!(shape("mqtt-fanout-q0 --subscribers 9"), "1 MQTT to 9 MQTT, QoS 0, 128 B, window 200, fan-out 9");
+    }
+
+    #[test]
+    fn an_impossible_workload_names_the_flag_to_change() {
+        for (line, flag) in [
+            ("nonsense", "--list"),
+            ("--size 15", "--size"),
+            ("--subscribers 3 --fanout 2", "--fanout"),
+            ("amqp-acked --qos 2", "--qos"),
+            ("bridge-up --mqtt a:1", "--amqp"),
+            ("idle --mqtt a:1", "--broker-pid"),
+        ] {
+            let message = parse(line).workloads().unwrap_err().to_string();
+            assert!(message.contains(flag), "{line}: {message}");
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The broker under test: where it listens, who may log in, and how long to wait for it.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::interrupt::Interrupt;
+use crate::process::Process;
+
+#[derive(Clone)]
+pub struct Broker {
+    /// Every address that the name resolved to, tried in turn.
+    pub mqtt: Vec<SocketAddr>,
+    pub amqp: Vec<SocketAddr>,
+    pub process: Option<Process>,
+    pub login: Login,
+    pub timeout: Duration,
+    pub interrupt: Interrupt,
+}
+
+#[derive(Clone)]
+pub struct Login {
+    pub username: Option<String>,
+    pub password: Option<String>,
+    pub vhost: Option<String>,
+}
+
+impl Login {
+    pub fn username(&self) -> &str {
+        self.username.as_deref().unwrap_or("guest")
+    }
+
+    pub fn password(&self) -> &str {
+        self.password.as_deref().unwrap_or("guest")
+    }
+
+    /// `None` is an anonymous login. MQTT has no field for a virtual host, so it goes where RabbitMQ reads it.
+    pub fn mqtt_username(&self) -> Option<String> {
+        match &self.vhost {
+            Some(vhost) => Some(format!("{vhost}:{}", self.username())),
+            None => (self.username.is_some() || self.password.is_some()).then(|| self.username().into()),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! A live line on standard error. It draws nothing unless that is a terminal.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new(workload: &str) -> Self {
+        let style = ProgressStyle::with_template("{prefix:.bold} [{bar:24}] {wide_msg}").expect("a valid template");
+        let bar = ProgressBar::new(1).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
+        Self(bar.with_prefix(workload.to_owned()))
+    }
+
+    pub fn begin(&self, activity: &'static str, steps: u64) {
+        self.0.set_length(steps);
+        self.show(0, activity.into());
+    }
+
+    pub fn step(&self) {
+        self.0.inc(1);
+    }
+
+    pub fn show(&self, steps_done: u64, message: String) {
+        self.0.set_position(steps_done);
+        self.0.set_message(message);
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.0.suspend(|| eprintln!("warning: {message}"));
+    }
+}

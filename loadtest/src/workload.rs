@@ -1,0 +1,175 @@
+//! The shape of a load, and the shapes that have names.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::stamp::Stamp;
+
+/// MQTT's largest packet, less room for a topic.
+const MAX_PAYLOAD_BYTES: usize = 255 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Mqtt,
+    Amqp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
+pub enum MqttVersion {
+    #[value(name = "3.1.1")]
+    #[serde(rename = "3.1.1")]
+    V311,
+    #[value(name = "5")]
+    #[serde(rename = "5")]
+    V5,
+}
+
+/// The type of a durable AMQP queue. Either means a kept session to an MQTT subscriber.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Durability {
+    Classic,
+    Quorum,
+}
+
+/// Subscribers form groups of `fanout`. Each publisher feeds one group, all of which gets each of its messages.
+#[derive(Clone, Debug, Serialize)]
+pub struct Workload {
+    pub name: String,
+    pub from: Protocol,
+    pub to: Protocol,
+    pub publishers: u32,
+    pub subscribers: u32,
+    pub fanout: u32,
+    pub qos: u8,
+    pub mqtt_version: MqttVersion,
+    pub durable: Option<Durability>,
+    pub payload_bytes: usize,
+    /// Messages that one publisher may have undelivered or unacknowledged.
+    pub window: u16,
+    /// Messages a second from all publishers. Without it, they send whenever the window has room.
+    pub rate: Option<u64>,
+    pub topics_per_publisher: u32,
+    pub unmatched_filters: u32,
+    /// When not zero, nothing is published: this many subscribers connect, and their memory is measured.
+    pub idle: u32,
+}
+
+impl Workload {
+    /// What flags start from when no workload is named.
+    pub fn custom(protocol: Protocol) -> Self {
+        Self {
+            name: "custom".into(),
+            from: protocol,
+            to: protocol,
+            publishers: 1,
+            subscribers: 1,
+            fanout: 1,
+            qos: 0,
+            mqtt_version: MqttVersion::V311,
+            durable: None,
+            payload_bytes: 128,
+            window: 100,
+            rate: None,
+            topics_per_publisher: 16,
+            unmatched_filters: 0,
+            idle: 0,
+        }
+    }
+
+    pub fn catalogue() -> Vec<Self> {
+        use Protocol::{Amqp, Mqtt};
+        let shape = |name: &str, (from, publishers), (to, subscribers), qos, window| Self {
+            name: name.into(),
+            to,
+            publishers,
+            subscribers,
+            qos,
+            window,
+            ..Self::custom(from)
+        };
+        vec![
+            shape("mqtt-pairs-q0", (Mqtt, 16), (Mqtt, 16), 0, 500),
+            shape("mqtt-pairs-q1", (Mqtt, 16), (Mqtt, 16), 1, 100),
+            Self {
+                topics_per_publisher: 2000,
+                unmatched_filters: 100_000,
+                ..shape("mqtt-100k-filters", (Mqtt, 16), (Mqtt, 16), 0, 500)
+            },
+            Self { fanout: 200, ..shape("mqtt-fanout-q0", (Mqtt, 1), (Mqtt, 200), 0, 200) },
+            shape("mqtt-fleet-q1", (Mqtt, 2000), (Mqtt, 4), 1, 1),
+            Self { payload_bytes: 64 << 10, ..shape("mqtt-64k", (Mqtt, 4), (Mqtt, 4), 1, 8) },
+            shape("amqp-transient", (Amqp, 4), (Amqp, 4), 0, 1000),
+            shape("amqp-acked", (Amqp, 4), (Amqp, 4), 1, 500),
+            Self { durable: Some(Durability::Classic), ..shape("amqp-durable", (Amqp, 4), (Amqp, 4), 1, 500) },
+            Self { durable: Some(Durability::Quorum), ..shape("amqp-quorum", (Amqp, 4), (Amqp, 4), 1, 500) },
+            shape("bridge-up", (Mqtt, 16), (Amqp, 4), 1, 100),
+            shape("bridge-down", (Amqp, 4), (Mqtt, 4), 1, 500),
+            Self { rate: Some(20_000), ..shape("latency", (Mqtt, 16), (Mqtt, 16), 1, 100) },
+            Self { name: "idle".into(), idle: 10_000, qos: 1, ..Self::custom(Mqtt) },
+        ]
+    }
+
+    pub fn groups(&self) -> u32 {
+        self.subscribers / self.fanout
+    }
+
+    pub fn publishers_per_group(&self) -> u32 {
+        self.publishers.div_ceil(self.groups())
+    }
+
+    pub fn uses(&self, protocol: Protocol) -> bool {
+        self.to == protocol || (self.idle == 0 && self.from == protocol)
+    }
+
+    /// Why this shape cannot be run, if it cannot.
+    pub fn flaw(&self) -> Option<String> {
+        if !self.subscribers.is_multiple_of(self.fanout) {
+            Some(format!("--subscribers ({}) must be a multiple of --fanout ({})", self.subscribers, self.fanout))
+        } else if !(Stamp::BYTES..=MAX_PAYLOAD_BYTES).contains(&self.payload_bytes) {
+            Some(format!("--size must be from {} bytes to {}", Stamp::BYTES, ByteSize(MAX_PAYLOAD_BYTES as u64)))
+        } else if self.qos == 2 && !self.uses(Protocol::Mqtt) {
+            Some("AMQP has no QoS 2 (--qos 1 turns on confirms and acks)".into())
+        } else {
+            None
+        }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Mqtt => "MQTT",
+            Self::Amqp => "AMQP",
+        })
+    }
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, to, publishers, subscribers, qos, window, .. } = self;
+        if self.idle > 0 {
+            return write!(f, "{} subscribed {to} connections, QoS {qos}", self.idle);
+        }
+        let size = ByteSize(self.payload_bytes as u64);
+        write!(f, "{publishers} {from} to {subscribers} {to}, QoS {qos}, {size}, window {window}")?;
+        if self.fanout > 1 {
+            write!(f, ", fan-out {}", self.fanout)?;
+        }
+        if let Some(rate) = self.rate {
+            write!(f, ", {rate} a second")?;
+        }
+        if self.unmatched_filters > 0 {
+            write!(f, ", {} unmatched filters", self.unmatched_filters)?;
+        }
+        match self.durable {
+            Some(Durability::Classic) => f.write_str(", durable"),
+            Some(Durability::Quorum) => f.write_str(", durable (quorum)"),
+            None => Ok(()),
+        }
+    }
+}
