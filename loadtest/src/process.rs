@@ -35,8 +35,12 @@ impl Process {
     }
 }
 
-pub fn thread_cpu_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+/// How long this thread has run or waited for a CPU. One that shares a CPU is saturated well before it fills it.
+pub fn thread_busy_time() -> Duration {
+    let running = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    let schedstat = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let waiting_ns = schedstat.split_whitespace().nth(1).and_then(|field| field.parse().ok());
+    running + Duration::from_nanos(waiting_ns.unwrap_or(0))
 }
 
 /// If this fails, the connection that meets the limit reports it.

@@ -54,7 +54,7 @@ pub struct Checks {
 #[derive(Debug, Serialize)]
 pub struct Generator {
     pub threads: usize,
-    /// The share of a CPU that the busiest thread used. Absent at a fixed rate, where threads spin to keep time.
+    /// The share of the time that the busiest thread was not asleep. Absent at a fixed rate, where threads spin.
     pub busy_share: Option<f64>,
     /// At a fixed rate, the share of messages that the generator came to over a millisecond late.
     pub late_share: Option<f64>,

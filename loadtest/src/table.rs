@@ -102,7 +102,7 @@ fn remarks(report: &TrafficReport) -> Vec<String> {
     if report.generator.was_the_limit {
         let percent = |share: f64| (share * 100.0).round();
         remarks.extend(report.generator.busy_share.map(percent).map(|busy| {
-            format!("the generator was the limit ({busy}% busy); the broker may go faster with more --threads")
+            format!("the generator was the limit ({busy}% busy); give it more --threads, or CPUs of its own")
         }));
         remarks.extend(report.generator.late_share.map(percent).map(|late| {
             format!("the generator was late with {late}% of messages, which adds to the latency; give it a free CPU")

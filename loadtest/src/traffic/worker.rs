@@ -14,7 +14,7 @@ use crate::client::{Arrivals, Client, SubscriberCodec};
 use crate::connection::Reading;
 use crate::error::Error;
 use crate::interrupt::CHECK_INTERVAL;
-use crate::process::thread_cpu_time;
+use crate::process::thread_busy_time;
 use crate::workload::Workload;
 
 const READ_BYTES: usize = 256 << 10;
@@ -46,7 +46,7 @@ pub struct Summary {
 #[derive(Clone, Copy)]
 enum Phase {
     WarmingUp,
-    Measuring { from_ns: u64, cpu_before: Duration },
+    Measuring { from_ns: u64, busy_before: Duration },
     Draining { busy_share: f64 },
 }
 
@@ -166,11 +166,11 @@ impl<'a> Worker<'a> {
     fn handle_time(&mut self, now_ns: u64) {
         match self.phase {
             Phase::WarmingUp if now_ns >= self.board.measure_from_ns => {
-                self.phase = Phase::Measuring { from_ns: now_ns, cpu_before: thread_cpu_time() };
+                self.phase = Phase::Measuring { from_ns: now_ns, busy_before: thread_busy_time() };
                 self.pacer.iter_mut().for_each(Pacer::forget_lateness);
             }
-            Phase::Measuring { from_ns, cpu_before } if now_ns >= self.board.publish_until_ns => {
-                let busy_ns = thread_cpu_time().saturating_sub(cpu_before).as_nanos();
+            Phase::Measuring { from_ns, busy_before } if now_ns >= self.board.publish_until_ns => {
+                let busy_ns = thread_busy_time().saturating_sub(busy_before).as_nanos();
                 self.phase = Phase::Draining { busy_share: busy_ns as f64 / (now_ns - from_ns).max(1) as f64 };
             }
             _ => {}
