@@ -5,7 +5,7 @@ use amq_protocol::frame::WriteContext;
 use super::error::expect_end;
 use super::frame::write_frame;
 use super::protocol::{basic, connection, exchange, gen_class, parse_class, queue};
-use super::{AMQPClass, Error, FrameKind, Table};
+use super::{AMQPClass, Error, FrameKind, ReplyCode, Table};
 use crate::reader::{Reader, Truncated};
 
 /// Parses the payload of any method frame into `amq-protocol`'s types.
@@ -14,7 +14,7 @@ use crate::reader::{Reader, Truncated};
 /// - drops reserved fields, and the prefetch size of `basic.qos`: see [`qos_prefetch_size`];
 /// - sorts a table, keeps the last of two fields with one name, and merges the tags `U` and `L` into `s` and `l`:
 ///   see [`raw_table`];
-/// - takes only UTF-8 in short strings, field names included;
+/// - takes only UTF-8 without NUL in short strings, field names included;
 /// - panics when a `ShortString` is made from over 255 bytes: use [`short_string`](super::short_string).
 pub fn parse_method(payload: &[u8]) -> Result<AMQPClass, Error> {
     let mut reader = Reader::new(payload);
@@ -24,6 +24,8 @@ pub fn parse_method(payload: &[u8]) -> Result<AMQPClass, Error> {
         Table::parse(raw)?;
     }
     match parse_class(payload) {
+        // It reads a NUL that it will not write, and replies repeat the names in requests.
+        Ok((_, method)) if encode(&method).is_none() => Err(Error::InvalidText),
         Ok((rest, method)) => expect_end(&Reader::new(rest)).map(|()| method),
         Err(error) if error.is_incomplete() => Err(Error::Truncated),
         Err(_) if is_known(class_id, method_id) => Err(Error::InvalidText),
@@ -33,11 +35,15 @@ pub fn parse_method(payload: &[u8]) -> Result<AMQPClass, Error> {
 
 /// Appends one method frame.
 ///
-/// # Panics
-///
-/// If the caller built a table that AMQP cannot express. One from [`parse_method`] never is.
+/// Fields from [`parse_method`] and [`short_string`](super::short_string) can always be written. For a method that
+/// cannot, the peer gets a `connection.close` instead, so that the mistake costs one connection and not the process.
 pub fn write_method(out: &mut Vec<u8>, channel: u16, method: &AMQPClass) {
-    let payload = gen_class(method)(WriteContext::from(Vec::new())).expect("the method can be encoded").write;
+    let Some(payload) = encode(method) else {
+        let code = ReplyCode::InternalError;
+        let reply_text = code.text("the reply cannot be expressed in AMQP");
+        let close = connection::Close { reply_code: code.code(), reply_text, ..Default::default() };
+        return write_method(out, 0, &AMQPClass::Connection(connection::AMQPMethod::Close(close)));
+    };
     write_frame(out, FrameKind::Method, channel, payload.len(), |out| out.extend_from_slice(&payload));
 }
 
@@ -54,6 +60,10 @@ pub fn qos_prefetch_size(payload: &[u8]) -> Option<u32> {
         (basic::CLASS_ID, basic::Qos::METHOD_ID) => reader.u32().ok(),
         _ => None,
     }
+}
+
+fn encode(method: &AMQPClass) -> Option<Vec<u8>> {
+    gen_class(method)(WriteContext::from(Vec::new())).ok().map(|context| context.write)
 }
 
 fn find_table(payload: &[u8]) -> Result<Option<&[u8]>, Truncated> {

@@ -17,7 +17,7 @@ pub enum Error {
     TrailingBytes,
     #[error("class {class_id} has no method {method_id}")]
     UnknownMethod { class_id: u16, method_id: u16 },
-    #[error("a name in the method is not UTF-8")]
+    #[error("a name in the method is not UTF-8, or holds a NUL")]
     InvalidText,
     #[error("the content header is for class {0}, not 60")]
     WrongContentClass(u16),

@@ -5,9 +5,9 @@ use super::types::ShortString;
 /// The limit on names, routing keys and most properties. Encoders cut what is longer, so check first where that matters.
 pub const MAX_SHORT_STRING_BYTES: usize = u8::MAX as usize;
 
-/// Cuts `text` to fit, where `ShortString::from` would panic.
+/// Cuts `text` to fit, where `ShortString::from` would panic, and replaces each NUL, which could not be written.
 pub fn short_string(text: &str) -> ShortString {
-    text[..text.floor_char_boundary(MAX_SHORT_STRING_BYTES)].into()
+    text[..text.floor_char_boundary(MAX_SHORT_STRING_BYTES)].replace('\0', "?").into()
 }
 
 #[inline]

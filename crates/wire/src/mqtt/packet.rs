@@ -9,7 +9,7 @@ use crate::reader::Reader;
 const RECEIPT_REASONS: &[u8] = &[0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99];
 const RELEASE_REASONS: &[u8] = &[0x00, 0x92];
 const DISCONNECT_REASONS: &[u8] = &[0x00, 0x04, 0x80, 0x81, 0x82, 0x83, 0x90, 0x93, 0x94, 0x95, 0x96, 0x97, 0x98, 0x99];
-const AUTH_REASONS: &[u8] = &[0x00, 0x18, 0x19];
+const AUTH_REASONS: &[u8] = &[0x18, 0x19];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Packet<'a> {
@@ -102,6 +102,9 @@ impl<'a> Disconnect<'a> {
 impl<'a> Auth<'a> {
     fn parse(body: &'a [u8]) -> Result<Self, Error> {
         let (reason, properties) = read_outcome(Reader::new(body), Version::V5, Place::Auth, AUTH_REASONS)?;
+        if !properties.iter().any(|property| matches!(property, Property::AuthenticationMethod(_))) {
+            return Err(Error::MissingAuthenticationMethod);
+        }
         Ok(Self { reason, properties })
     }
 }
