@@ -187,12 +187,12 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Encodes everything but the record's bytes, which the caller adds.
     #[inline]
-    pub(crate) fn put_head(out: &mut Vec<u8>, seq: u64, note: &[u8], record_len: usize) {
-        out.extend_from_slice(&seq.to_le_bytes());
-        out.extend_from_slice(&(note.len() as u32).to_le_bytes());
-        out.extend_from_slice(note);
-        out.extend_from_slice(&(record_len as u32).to_le_bytes());
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.seq.to_le_bytes());
+        for field in [self.note, self.record] {
+            out.extend_from_slice(&(field.len() as u32).to_le_bytes());
+            out.extend_from_slice(field);
+        }
     }
 }

@@ -35,6 +35,21 @@ impl Damage {
     pub fn may_affect_keys(&self) -> bool {
         matches!(self.loss, Loss::KeyChanges | Loss::Batches | Loss::Manifest)
     }
+
+    /// Takes in `next` if it continues this finding, so that one zeroed file is not a thousand reports.
+    pub(crate) fn absorb(&mut self, next: &Self) -> bool {
+        self.file == next.file
+            && match (&mut self.loss, &next.loss) {
+                (Loss::Entries { log, seqs, count }, Loss::Entries { log: next_log, seqs: next_seqs, count: more })
+                    if log == next_log && seqs.end <= next_seqs.start =>
+                {
+                    seqs.end = next_seqs.end;
+                    *count += more;
+                    true
+                }
+                (loss, next_loss) => loss == next_loss,
+            }
+    }
 }
 
 impl fmt::Display for Damage {

@@ -1,0 +1,132 @@
+//! The real disk.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::io::Errno;
+
+use crate::{Disk, Error};
+
+const MAX_OPEN_FILES: usize = 128;
+
+/// A directory that this process has locked.
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    /// The lock is on the directory itself, so that one that is refused has no file added to it.
+    handle: File,
+    /// The most recently used is last.
+    open_files: Vec<(String, File)>,
+}
+
+impl Directory {
+    /// Creates the directory if need be, private to its owner, and locks it.
+    /// [`Store::open`](crate::Store::open) checks what is in it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let shown = || path.display().to_string();
+        let failed = |action| move |source| Error::Io { action, path: shown(), source };
+        create_durably(path).map_err(failed("create data directory"))?;
+        let handle = File::open(path).map_err(failed("open data directory"))?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), handle, open_files: Vec::new() }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: shown() }),
+            Err(TryLockError::Error(source)) => Err(failed("lock data directory")(source)),
+        }
+    }
+
+    fn file(&mut self, name: &str) -> io::Result<&File> {
+        match self.open_files.iter().rposition(|(open, _)| open == name) {
+            Some(at) => self.open_files[at..].rotate_left(1),
+            None => {
+                if self.open_files.len() == MAX_OPEN_FILES {
+                    self.open_files.remove(0);
+                }
+                let file = OpenOptions::new().read(true).write(true).open(self.path.join(name))?;
+                self.open_files.push((name.to_owned(), file));
+            }
+        }
+        Ok(&self.open_files[self.open_files.len() - 1].1)
+    }
+
+    fn close(&mut self, name: &str) {
+        self.open_files.retain(|(open, _)| open != name);
+    }
+}
+
+/// A new directory is only as durable as its name in its parent.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+impl Disk for Directory {
+    fn location(&self) -> String {
+        self.path.display().to_string()
+    }
+
+    fn list(&mut self) -> io::Result<Vec<(String, u64)>> {
+        let describe = |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into(), entry.metadata()?.len()));
+        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+    }
+
+    fn create(&mut self, name: &str) -> io::Result<()> {
+        self.close(name);
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(self.path.join(name)).map(drop)
+    }
+
+    fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file(name)?.read_exact_at(buffer, offset)
+    }
+
+    fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file(name)?.write_all_at(bytes, offset)
+    }
+
+    fn resize(&mut self, name: &str, len: u64) -> io::Result<()> {
+        let file = self.file(name)?;
+        let old_len = file.metadata()?.len();
+        if len <= old_len {
+            return file.set_len(len);
+        }
+        match fallocate(file, FallocateFlags::empty(), old_len, len - old_len) {
+            Err(Errno::OPNOTSUPP | Errno::INVAL | Errno::INTR) => {
+                let zeros = vec![0; 1 << 18];
+                (old_len..len)
+                    .step_by(zeros.len())
+                    .try_for_each(|at| file.write_all_at(&zeros[..(len - at).min(zeros.len() as u64) as usize], at))
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    fn sync(&mut self, name: &str) -> io::Result<()> {
+        self.file(name)?.sync_data()
+    }
+
+    fn rename(&mut self, from: &str, to: &str) -> io::Result<()> {
+        self.close(from);
+        self.close(to);
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&mut self, name: &str) -> io::Result<()> {
+        self.close(name);
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync_directory(&mut self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+
+    fn free_bytes(&mut self) -> io::Result<u64> {
+        let stats = fstatvfs(&self.handle)?;
+        // A file system without a size, such as ramfs, reports zero for everything.
+        Ok(if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail.saturating_mul(stats.f_frsize) })
+    }
+}
