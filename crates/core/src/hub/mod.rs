@@ -1,0 +1,238 @@
+//! One shard's share of the router: its queues, and its dealings with the other shards and the store.
+
+mod dead_letter;
+mod publish;
+mod queues;
+mod relay;
+mod replay;
+mod space;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use corelane_store::{Batch, LogId};
+use slotmap::{KeyData, SlotMap};
+
+use crate::death::Undertaker;
+use crate::definition::{QueueKind, QueueSpec};
+use crate::frontend::{Delivery, Event, Outlets};
+use crate::ids::{ConnectionId, ConsumerKey, QueueKey, ShardId};
+use crate::lane::{Item, LaneBatch};
+use crate::local::Local;
+use crate::node::Node;
+use crate::note::{Answer, Note, Request, Settlement};
+use crate::ports::Ports;
+use crate::queue::Queue;
+use crate::tickets::Ticket;
+use crate::topology::{Router, Topology};
+
+pub(crate) use dead_letter::DeadLetter;
+pub use publish::{Barred, Once, Publish};
+
+pub struct Hub {
+    pub local: Local,
+    queues: SlotMap<QueueKey, Queue>,
+    /// The consumers whose connections are on this shard.
+    attachments: SlotMap<ConsumerKey, relay::Attachment>,
+    /// Those of them that have room again, or have taken deliveries, and whose queue is on another shard.
+    stirred_relays: Vec<ConsumerKey>,
+    router: Router,
+    placing: publish::Placing,
+    undertaker: Undertaker,
+    /// Dead letters that may be forgotten at their source once their destinations have them.
+    buried: VecDeque<(Ticket, LogId, u64)>,
+    replays: Vec<replay::Replay>,
+    /// The retained publishes on this shard so far.
+    retained_count: u64,
+    session_spec: Arc<QueueSpec>,
+    transit_budget_bytes: usize,
+    /// How many backlogs were last reported as holding their publishers.
+    reported_blocking: usize,
+}
+
+impl Hub {
+    pub fn new(shard: ShardId, node: Arc<Node>) -> Self {
+        Self {
+            transit_budget_bytes: node.settings.transit_budget_bytes(),
+            local: Local::new(shard, node),
+            queues: SlotMap::default(),
+            attachments: SlotMap::default(),
+            stirred_relays: Vec::new(),
+            router: Router::default(),
+            placing: publish::Placing::default(),
+            undertaker: Undertaker::default(),
+            buried: VecDeque::new(),
+            replays: Vec::new(),
+            retained_count: 0,
+            session_spec: Arc::new(QueueSpec { kind: QueueKind::Session, ..QueueSpec::default() }),
+            reported_blocking: 0,
+        }
+    }
+
+    /// Does what has been put off, until a protocol has to hear of something or nothing is left.
+    pub fn poll_event(&mut self, topology: &Topology, outlets: &mut Outlets<'_>) -> Option<Event> {
+        loop {
+            if let Some(event) = self.local.events.pop_front() {
+                return Some(event);
+            } else if let Some(note) = self.local.inbox.pop_front() {
+                self.handle_note(note, topology);
+            } else if let Some(key) = self.stirred_relays.pop() {
+                self.pump_relay(key, outlets);
+            } else if let Some(key) = self.local.stirred.pop_front() {
+                if let Some(queue) = self.queues.get_mut(key) {
+                    let fate = queue.pump(&mut self.local, outlets);
+                    self.meet(key, fate);
+                }
+            } else {
+                return None;
+            }
+        }
+    }
+
+    /// Does a bounded share of the work that can go on for long: dead letters, and retained messages.
+    pub fn advance_chores(&mut self, topology: &Topology, outlets: &mut Outlets<'_>) {
+        self.send_dead_letters(topology, outlets);
+        self.advance_replays(outlets);
+    }
+
+    /// Whether another turn is needed, with no news from outside.
+    pub fn has_work(&self) -> bool {
+        let local = &self.local;
+        local.ports.has_work()
+            || local.tickets.has_unsent()
+            || local.lanes.is_touched
+            || !(local.journal.is_empty() && local.requests.is_empty() && local.dead_letters.is_empty())
+            || !(local.events.is_empty() && local.inbox.is_empty() && local.stirred.is_empty())
+            || !self.stirred_relays.is_empty()
+            || self.has_due_replay()
+    }
+
+    /// Handles a note from any shard, or from the control thread.
+    pub fn handle_note(&mut self, note: Note, topology: &Topology) {
+        match note {
+            Note::Queue(key, op) => self.apply(key, op),
+            Note::Answer(asker, answer) => self.handle_answer(asker, answer),
+            Note::Cancelled(key) => {
+                if let Some(outlet) = self.detach(key) {
+                    self.local.events.push_back(Event::Cancelled(outlet, key));
+                }
+            }
+            Note::Refused(ticket) => self.local.tickets.refuse(ticket),
+            Note::Block(publisher) => self.local.set_blocked(publisher, true),
+            Note::Unblock(publisher) => self.local.set_blocked(publisher, false),
+            Note::SaveRetained(vhost, topic) => self.save_retained(vhost, &topic, topology),
+            Note::FindSession { asker, vhost, client_id, qos } => {
+                self.local.events.push_back(Event::FindSession { asker, vhost, client_id, qos });
+            }
+        }
+    }
+
+    fn handle_answer(&mut self, asker: ConnectionId, answer: Answer) {
+        if self.local.ports.end_wait(asker) {
+            // Whatever the question changed is on the disk before the client hears of it.
+            self.local.gate(asker.token);
+            self.local.events.push_back(Event::Answer(asker.token, answer));
+        } else if let Answer::Fetched(Some(fetched)) = answer {
+            self.settle(fetched.queue, fetched.id, Settlement::Requeue);
+        }
+    }
+
+    pub fn handle_lane(&mut self, mut batch: LaneBatch, topology: &Topology, outlets: &mut Outlets<'_>) {
+        let (mut bytes, mut targets) = (&batch.bytes[..], &batch.targets[..]);
+        for item in batch.items.drain(..) {
+            match item {
+                Item::Publish { message, targets: count, sender, once } => {
+                    let mut run = bytes;
+                    let message = message.read(&mut run);
+                    bytes = &bytes[bytes.len() - run.len()..];
+                    let own = targets.split_off(..count as usize).unwrap_or_default();
+                    let verdict = self.place(&message, own, sender, once.as_deref(), outlets);
+                    if let Some(ticket) = sender.ticket
+                        && (verdict.refused || (sender.mandatory && !verdict.routed))
+                    {
+                        self.local.send(batch.from, Note::Refused(ticket));
+                    }
+                }
+                Item::Deliver { message, consumer, id, earlier_deliveries } => {
+                    let mut run = bytes;
+                    let message = &message.read(&mut run);
+                    bytes = &bytes[bytes.len() - run.len()..];
+                    if let Some(queue) = self.attachments.get(consumer).map(|attachment| attachment.queue) {
+                        self.relay(consumer, &Delivery { message, queue, id, earlier_deliveries }, outlets);
+                    }
+                }
+                Item::Note(note) => self.handle_note(note, topology),
+            }
+        }
+        let lane = self.local.lanes.to(batch.from);
+        lane.handle_received(batch);
+        if lane.outstanding_bytes <= self.transit_budget_bytes / 2 {
+            release(&mut lane.slowed, &mut self.local.ports);
+        }
+    }
+
+    /// Takes back a batch that the store has written, with the pages that it asked for.
+    pub fn handle_committed(&mut self, batch: Batch) {
+        for page in batch.pages() {
+            if let Some(queue) = self.queues.get_mut(KeyData::from_ffi(page.cookie).into()) {
+                queue.backlog.handle_page(&page, &mut self.local);
+                queue.stir(&mut self.local);
+            }
+        }
+        let journal = &mut self.local.journal;
+        journal.handle_committed(batch);
+        if journal.outstanding_bytes() <= self.transit_budget_bytes / 2 {
+            release(&mut journal.slowed, &mut self.local.ports);
+        }
+    }
+
+    pub fn handle_queue_timer(&mut self, key: QueueKey) {
+        if let Some(queue) = self.queues.get_mut(key) {
+            queue.handle_timer(&mut self.local);
+        }
+    }
+
+    /// Sends this turn's batches: to the store, then to the control thread, then along the lanes, so that each sees
+    /// a cause before its effect. True if tickets have become done.
+    pub fn end_turn(&mut self, post: &mut impl Post) -> bool {
+        let local = &mut self.local;
+        let first = local.tickets.end_turn();
+        let (safe_from, committed) = (local.journal.safe_from(), local.journal.committed);
+        if let Some(batch) = local.journal.submit(first) {
+            post.to_store(local.shard, batch);
+        }
+        if !local.requests.is_empty() {
+            post.to_control(std::mem::take(&mut local.requests));
+        }
+        let first_held = local.lanes.end_turn(|shard, lane| {
+            lane.answer(safe_from, committed);
+            if let Some(batch) = lane.submit(first, self.retained_count) {
+                post.to_shard(shard, batch);
+            }
+        });
+        let has_advanced = local.tickets.advance([first_held, local.journal.first_held()].into_iter().flatten().min());
+        self.forget_buried();
+        has_advanced
+    }
+
+    /// Whether everything that this shard has written or sent has been answered.
+    pub fn is_settled(&self) -> bool {
+        !self.has_work() && self.local.journal.outstanding_bytes() == 0 && self.local.tickets.are_all_done()
+    }
+
+    /// Records exactly which messages have been delivered, before the router stops.
+    pub fn come_to_rest(&mut self) {
+        self.queues.values_mut().for_each(|queue| queue.mark_resting(&mut self.local));
+    }
+}
+
+/// Where a shard's batches go at the end of its turn.
+pub trait Post {
+    fn to_store(&mut self, from: ShardId, batch: Batch);
+    fn to_control(&mut self, requests: Vec<Request>);
+    fn to_shard(&mut self, to: ShardId, batch: LaneBatch);
+}
+
+fn release(slowed: &mut Vec<ConnectionId>, ports: &mut Ports) {
+    slowed.drain(..).for_each(|publisher| ports.release(publisher));
+}

@@ -1,0 +1,129 @@
+//! Retained messages: storing them, and replaying them to a new subscription without letting a value go back.
+//!
+//! A replay first calls the roll of the other shards. Each answer carries that shard's count of retained publishes,
+//! and comes behind them on the lane. So a value up to those markers is never followed by an older live one, and a
+//! value past them is skipped, because it comes live.
+
+use corelane_store::Space;
+
+use super::Hub;
+use crate::frontend::Outlets;
+use crate::ids::{DeliveryId, QueueKey, ShardId, VhostId};
+use crate::keys::Key;
+use crate::lane::Sender;
+use crate::message::Message;
+use crate::note::Note;
+use crate::retained::{ReplayFilter, Stamp};
+use crate::tickets::Ticket;
+use crate::topology::{Target, Terms, Topology};
+use crate::translate::Translator;
+
+/// The topics, and the bytes, that one replay takes in one turn.
+const SLICE_TOPICS: usize = 1024;
+const SLICE_BYTES: usize = 1 << 20;
+
+pub(super) struct Replay {
+    queue: QueueKey,
+    filter: ReplayFilter,
+    terms: Terms,
+    roll_call: Ticket,
+    /// Empty until the first slice.
+    markers: Vec<u64>,
+    after: Option<Vec<u8>>,
+    /// The place in the queue after the last slice.
+    slice_end: DeliveryId,
+}
+
+impl Hub {
+    /// Stores or clears a retained message. False if there is no room for it.
+    pub(super) fn retain(&mut self, vhost: VhostId, message: &Message<'_>, topology: &Topology) -> bool {
+        if self.local.space == Space::Exhausted && !message.body.is_empty() {
+            return false;
+        }
+        let mut translator = Translator::default();
+        let topic = translator.topic(message);
+        self.retained_count += 1;
+        if !self.set_retained(vhost, topic, message) {
+            return false;
+        }
+        // One shard writes each topic, so the store ends with the value that the map has.
+        match self.local.node.home_of(vhost, topic) {
+            _ if topic.starts_with(b"$SYS/broker/") => {}
+            home if home == self.local.shard => self.save_retained(vhost, topic, topology),
+            home => self.local.send(home, Note::SaveRetained(vhost, topic.into())),
+        }
+        true
+    }
+
+    /// Stores a retained message in memory only.
+    pub fn set_retained(&mut self, vhost: VhostId, topic: &[u8], message: &Message<'_>) -> bool {
+        let (node, stamp) = (&self.local.node, Stamp { shard: self.local.shard, count: self.retained_count });
+        // What the store had at start-up is kept, whatever the limit is now.
+        let limit_bytes = if stamp.count == 0 { usize::MAX } else { node.settings.memory_limit_bytes };
+        node.retained.write().set(vhost, topic, message, stamp, limit_bytes)
+    }
+
+    pub(super) fn save_retained(&mut self, vhost: VhostId, topic: &[u8], topology: &Topology) {
+        let key = Key::Retained { vhost: &topology.vhost(vhost).name, topic };
+        match self.local.node.retained.read().get(vhost, topic) {
+            Some(stored) => self.local.journal.put_message(&key, &stored.message()),
+            None => self.local.journal.delete(&key),
+        }
+    }
+
+    pub(super) fn start_replay(&mut self, queue: QueueKey, filter: ReplayFilter, terms: Terms) {
+        let local = &mut self.local;
+        let (here, shards) = (local.shard, local.node.settings.shards);
+        (0..shards).map(ShardId).filter(|&shard| shard != here).for_each(|shard| local.lanes.to(shard).call_roll());
+        let (roll_call, slice_end) = (local.barrier(), DeliveryId::new(0, 0));
+        let terms = Terms { keeps_retain_flag: true, ..terms };
+        self.replays.push(Replay { queue, filter, terms, roll_call, markers: Vec::new(), after: None, slice_end });
+    }
+
+    pub(super) fn has_due_replay(&self) -> bool {
+        self.replays.iter().any(|replay| self.is_due(replay))
+    }
+
+    /// A session gets its next slice when it has read the last, so that a slow reader costs no disk.
+    fn is_due(&self, replay: &Replay) -> bool {
+        let has_read = |queue: &crate::queue::Queue| {
+            queue.session.is_none()
+                || queue.backlog.is_empty()
+                || queue.backlog.head().is_some_and(|head| head.id >= replay.slice_end)
+        };
+        self.local.is_done(replay.roll_call)
+            && (replay.after.is_none()
+                || (self.local.journal.outstanding_bytes() <= self.transit_budget_bytes
+                    && self.queues.get(replay.queue).is_none_or(has_read)))
+    }
+
+    pub(super) fn advance_replays(&mut self, outlets: &mut Outlets<'_>) {
+        let mut replays = std::mem::take(&mut self.replays);
+        replays.retain_mut(|replay| !self.is_due(replay) || self.replay_slice(replay, outlets));
+        self.replays = replays;
+    }
+
+    /// True if there is more to replay.
+    fn replay_slice(&mut self, replay: &mut Replay, outlets: &mut Outlets<'_>) -> bool {
+        let Some(queue) = self.queues.get(replay.queue) else { return false };
+        let (vhost, targets) = (queue.vhost, [Target { queue: queue.id, terms: replay.terms }]);
+        if replay.markers.is_empty() {
+            replay.markers = self.local.lanes.retained_markers();
+            replay.markers[self.local.shard.index()] = self.retained_count;
+        }
+        let (node, mut topics, mut bytes) = (self.local.node.clone(), 0, 0);
+        let sender = Sender { ticket: None, publisher: None, mandatory: false };
+        replay.after = node.retained.read().walk(vhost, &replay.filter, replay.after.as_deref(), |value, matches| {
+            let message = value.stored.message();
+            let is_older = value.stamp.count <= replay.markers[value.stamp.shard.index()];
+            if matches && is_older && message.meta.expires_at > self.local.now {
+                self.place(&message, &targets, sender, None, outlets);
+                bytes += message.size();
+            }
+            topics += 1;
+            topics < SLICE_TOPICS && bytes < SLICE_BYTES
+        });
+        replay.slice_end = self.queues[replay.queue].backlog.next_id(0);
+        replay.after.is_some()
+    }
+}

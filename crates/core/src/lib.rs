@@ -1,0 +1,51 @@
+//! Messages, topology and queues: everything that the two protocols have in common.
+//!
+//! There is no socket, clock or thread here. A [`Hub`] is one shard's share of the router, and a protocol
+//! reaches it through the [`Frontend`] contract.
+
+pub mod access;
+mod death;
+mod definition;
+mod frontend;
+mod hub;
+mod ids;
+mod journal;
+pub mod keys;
+mod lane;
+mod local;
+mod message;
+mod node;
+mod note;
+mod pool;
+mod ports;
+mod queue;
+mod retained;
+mod settings;
+mod stats;
+mod tickets;
+mod timers;
+mod topology;
+pub mod translate;
+
+pub use definition::{
+    Binding, DeadLetterRoute, Destination, ExchangeKind, ExchangeSpec, Overflow, QueueKind, QueueRules, QueueSpec,
+};
+pub use frontend::{Cx, Delivery, Event, Farewell, Flow, Frontend, Offer, Outlet, OutletId, Outlets, Skim};
+pub use hub::{Barred, Hub, Once, Post, Publish};
+pub use ids::{
+    ConnectionId, ConsumerKey, DeliveryId, Millis, Name, Protocol, QueueId, QueueKey, ShardId, Token, VhostId,
+};
+pub use journal::Journal;
+pub use lane::LaneBatch;
+pub use local::Local;
+pub use message::{Message, Meta, NEVER, SHARED_BODY_BYTES, Stored};
+pub use node::Node;
+pub use note::{Answer, Change, ConsumerTerms, Fetched, Note, Query, Refusal, Request, SessionView, Settlement};
+pub use ports::{Peer, Ports};
+pub use queue::RestoredLevel;
+pub use retained::ReplayFilter;
+pub use settings::Settings;
+pub use stats::{Count, DropReason, Stats};
+pub use tickets::{Receipts, Ticket, Verdict};
+pub use timers::{Timer, Timers};
+pub use topology::{Edit, Exchange, QueueEntry, Target, Terms, Topology, Vhost, split_shared};

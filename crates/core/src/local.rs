@@ -1,0 +1,110 @@
+//! What queues and outlets use while they work: the shard's clock, ports, journal, lanes and memory.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use corelane_store::Space;
+
+use crate::frontend::Event;
+use crate::hub::DeadLetter;
+use crate::ids::{ConnectionId, Millis, QueueKey, ShardId, Token};
+use crate::journal::Journal;
+use crate::lane::Lanes;
+use crate::node::Node;
+use crate::note::{Answer, Note, Request};
+use crate::pool::Pool;
+use crate::ports::Ports;
+use crate::stats::{DropReason, Stats};
+use crate::tickets::{Ticket, Tickets};
+use crate::timers::Timers;
+
+pub struct Local {
+    pub shard: ShardId,
+    /// The time at which this turn began.
+    pub now: Millis,
+    pub node: Arc<Node>,
+    pub stats: Arc<Stats>,
+    pub ports: Ports,
+    pub timers: Timers,
+    pub journal: Journal,
+    pub(crate) lanes: Lanes,
+    pub(crate) tickets: Tickets,
+    pub(crate) pool: Pool,
+    pub(crate) space: Space,
+    /// Whoever makes the disk take more of a backlog of this size is held.
+    pub(crate) blocking_backlog_bytes: u64,
+    /// Notes from this shard to itself.
+    pub(crate) inbox: VecDeque<Note>,
+    pub(crate) events: VecDeque<Event>,
+    pub(crate) requests: Vec<Request>,
+    /// Queues that may have something to deliver, drop or answer.
+    pub(crate) stirred: VecDeque<QueueKey>,
+    pub(crate) dead_letters: VecDeque<DeadLetter>,
+}
+
+impl Local {
+    pub(crate) fn new(shard: ShardId, node: Arc<Node>) -> Self {
+        Self {
+            shard,
+            now: node.started_at,
+            stats: node.stats[shard.index()].clone(),
+            ports: Ports::new(shard, node.settings.output_budget_bytes()),
+            timers: Timers::default(),
+            journal: Journal::default(),
+            lanes: Lanes::new(shard, node.settings.shards),
+            tickets: Tickets::default(),
+            pool: Pool::new(node.settings.message_budget_bytes()),
+            space: Space::Ample,
+            blocking_backlog_bytes: u64::MAX,
+            inbox: VecDeque::new(),
+            events: VecDeque::new(),
+            requests: Vec::new(),
+            stirred: VecDeque::new(),
+            dead_letters: VecDeque::new(),
+            node,
+        }
+    }
+
+    /// A ticket that is done when all that this shard has written or sent so far is synced and accepted.
+    #[inline]
+    pub fn barrier(&mut self) -> Ticket {
+        self.tickets.take()
+    }
+
+    #[inline]
+    pub fn is_done(&self, ticket: Ticket) -> bool {
+        self.tickets.is_done(ticket)
+    }
+
+    /// Keeps the connection's output back until a [`barrier`](Self::barrier) is done. Call it with the write.
+    pub fn gate(&mut self, token: Token) {
+        let ticket = self.barrier();
+        self.ports.gate(token, ticket);
+    }
+
+    #[inline]
+    pub fn count_drop(&self, reason: DropReason) {
+        self.stats.drops(reason).add(1);
+    }
+
+    /// Answers a connection on any shard.
+    pub fn answer(&mut self, asker: ConnectionId, answer: Answer) {
+        self.send(asker.shard, Note::Answer(asker, answer));
+    }
+
+    /// Answers a connection once it can see the changes that this shard has asked for.
+    pub fn answer_after_changes(&mut self, asker: ConnectionId, answer: Answer) {
+        self.requests.push(Request::Answer(asker, answer));
+    }
+
+    pub(crate) fn set_blocked(&mut self, connection: ConnectionId, blocked: bool) {
+        if self.ports.set_blocked(connection, blocked) {
+            self.events.push_back(Event::Blocked(connection.token, blocked));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, shard: ShardId, note: Note) {
+        if shard == self.shard { self.inbox.push_back(note) } else { self.lanes.to(shard).send(note) }
+    }
+}

@@ -1,0 +1,317 @@
+//! Connections as both protocols see them: an output buffer, and the reasons not to read.
+
+use std::mem::{replace, take};
+use std::net::SocketAddr;
+
+use corelane_wire::OutBuf;
+use slab::Slab;
+
+use crate::ids::{ConnectionId, Millis, Protocol, ShardId, Token};
+use crate::tickets::Ticket;
+
+/// The output at which a connection takes no more deliveries.
+const OUTPUT_BYTES: usize = 512 << 10;
+/// The same, while the shard is over its budget for output.
+const SCARCE_OUTPUT_BYTES: usize = 4 << 10;
+const MOST_SPARE_BYTES: usize = 16 << 20;
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    /// A web page from another origin is not trusted for being on this machine.
+    pub is_foreign_page: bool,
+}
+
+struct Port {
+    peer: Peer,
+    serial: u32,
+    out: OutBuf,
+    /// The output may leave only once this is done.
+    gate: Option<Ticket>,
+    /// Set at login: the longest silence, or 0 for no limit.
+    silence_ms: Option<u32>,
+    /// The reasons for which its publishes must wait, and how many of them are a filling disk.
+    holds: u32,
+    blocks: u32,
+    is_waiting: bool,
+    is_closing: bool,
+    is_changed: bool,
+    wants_room: bool,
+    awaits_receipts: bool,
+}
+
+pub struct Ports {
+    shard: ShardId,
+    ports: Slab<Port>,
+    serial: u32,
+    /// Ports that the shard must look at before the turn ends.
+    changed: Vec<Token>,
+    /// Ports that may be read again.
+    readable: Vec<Token>,
+    awaiting_receipts: Vec<Token>,
+    budget_bytes: usize,
+    unsent_bytes: usize,
+    spare: Vec<OutBuf>,
+    spare_bytes: usize,
+}
+
+/// What a protocol does with its connections.
+impl Ports {
+    #[inline]
+    pub fn id(&self, token: Token) -> ConnectionId {
+        ConnectionId { shard: self.shard, token, serial: self.port(token).serial }
+    }
+
+    pub fn peer(&self, token: Token) -> &Peer {
+        &self.port(token).peer
+    }
+
+    /// Appends to the output, which leaves at the end of the turn.
+    #[inline]
+    pub fn write<T>(&mut self, token: Token, write: impl FnOnce(&mut OutBuf) -> T) -> T {
+        let port = &mut self.ports[token as usize];
+        let before = port.out.len();
+        if before == 0 {
+            if port.out.capacity() == 0 {
+                port.out = self.spare.pop().unwrap_or_default();
+                self.spare_bytes -= port.out.capacity();
+            }
+            if !replace(&mut port.is_changed, true) {
+                self.changed.push(token);
+            }
+        }
+        let result = write(&mut port.out);
+        self.unsent_bytes += port.out.len() - before;
+        result
+    }
+
+    /// Whether the output can take a delivery. If not, `Frontend::handle_room` follows when it can.
+    #[inline]
+    pub fn has_room(&mut self, token: Token) -> bool {
+        let limit = if self.unsent_bytes < self.budget_bytes { OUTPUT_BYTES } else { SCARCE_OUTPUT_BYTES };
+        let port = &mut self.ports[token as usize];
+        let has_room = port.out.len() < limit;
+        port.wants_room |= !has_room;
+        has_room
+    }
+
+    /// False while the connection waits for an answer, is held, or is closing.
+    #[inline]
+    pub fn may_read(&self, token: Token) -> bool {
+        let port = self.port(token);
+        port.holds == 0 && !port.is_waiting && !port.is_closing
+    }
+
+    /// Ends the login deadline. From now on a silence of `silence_ms` ends the connection, unless that is 0.
+    pub fn log_in(&mut self, token: Token, silence_ms: Millis) {
+        self.touch(token).silence_ms = Some(silence_ms.try_into().unwrap_or(u32::MAX));
+    }
+
+    /// Closes the connection once its output has left. Nothing more is read.
+    pub fn close(&mut self, token: Token) {
+        self.touch(token).is_closing = true;
+    }
+
+    /// Asks for `Frontend::handle_receipts`.
+    #[inline]
+    pub fn await_receipts(&mut self, token: Token) {
+        if !replace(&mut self.ports[token as usize].awaits_receipts, true) {
+            self.awaiting_receipts.push(token);
+        }
+    }
+}
+
+/// What the hub does with them.
+impl Ports {
+    pub(crate) fn new(shard: ShardId, budget_bytes: usize) -> Self {
+        Self {
+            shard,
+            ports: Slab::new(),
+            serial: 0,
+            changed: Vec::new(),
+            readable: Vec::new(),
+            awaiting_receipts: Vec::new(),
+            budget_bytes,
+            unsent_bytes: 0,
+            spare: Vec::new(),
+            spare_bytes: 0,
+        }
+    }
+
+    #[inline]
+    fn port(&self, token: Token) -> &Port {
+        &self.ports[token as usize]
+    }
+
+    fn touch(&mut self, token: Token) -> &mut Port {
+        let port = &mut self.ports[token as usize];
+        if !replace(&mut port.is_changed, true) {
+            self.changed.push(token);
+        }
+        port
+    }
+
+    fn live(&mut self, id: ConnectionId) -> Option<&mut Port> {
+        self.ports.get_mut(id.token as usize).filter(|port| port.serial == id.serial)
+    }
+
+    pub(crate) fn gate(&mut self, token: Token, ticket: Ticket) {
+        self.touch(token).gate = Some(ticket);
+    }
+
+    /// Stops reading until the answer comes. A connection asks one question at a time.
+    pub fn wait(&mut self, token: Token) -> ConnectionId {
+        self.ports[token as usize].is_waiting = true;
+        self.id(token)
+    }
+
+    /// False if the connection has gone.
+    pub fn end_wait(&mut self, id: ConnectionId) -> bool {
+        let Some(port) = self.live(id) else { return false };
+        port.is_waiting = false;
+        self.readable.push(id.token);
+        true
+    }
+
+    pub(crate) fn hold(&mut self, id: ConnectionId) {
+        if let Some(port) = self.live(id) {
+            port.holds += 1;
+        }
+    }
+
+    pub(crate) fn release(&mut self, id: ConnectionId) {
+        if let Some(port) = self.live(id) {
+            port.holds -= 1;
+            self.readable.push(id.token);
+        }
+    }
+
+    /// Adds or lifts a hold for a filling disk. True if it is the connection's first, or was its last.
+    pub(crate) fn set_blocked(&mut self, id: ConnectionId, blocked: bool) -> bool {
+        if blocked {
+            self.hold(id)
+        } else {
+            self.release(id)
+        }
+        self.live(id).is_some_and(|port| {
+            port.blocks = if blocked { port.blocks + 1 } else { port.blocks - 1 };
+            port.blocks == u32::from(blocked)
+        })
+    }
+}
+
+/// What the shard does with them.
+impl Ports {
+    pub fn open(&mut self, peer: Peer) -> Token {
+        self.serial = self.serial.wrapping_add(1);
+        self.ports.insert(Port {
+            peer,
+            serial: self.serial,
+            out: OutBuf::default(),
+            gate: None,
+            silence_ms: None,
+            holds: 0,
+            blocks: 0,
+            is_waiting: false,
+            is_closing: false,
+            is_changed: false,
+            wants_room: false,
+            awaits_receipts: false,
+        }) as Token
+    }
+
+    pub fn remove(&mut self, token: Token) {
+        let port = self.ports.remove(token as usize);
+        self.recycle(port.out);
+    }
+
+    /// The lists below may name a connection that has gone, or whose token has been used again.
+    pub fn contains(&self, token: Token) -> bool {
+        self.ports.contains(token as usize)
+    }
+
+    /// Moves the changed ports into `tokens`, which is empty.
+    pub fn take_changed(&mut self, tokens: &mut Vec<Token>) {
+        std::mem::swap(&mut self.changed, tokens);
+        tokens.retain(|&token| self.ports.get_mut(token as usize).is_some_and(|port| take(&mut port.is_changed)));
+    }
+
+    /// Moves the ports that await receipts into `tokens`, which is empty.
+    pub fn take_awaiting_receipts(&mut self, tokens: &mut Vec<Token>) {
+        std::mem::swap(&mut self.awaiting_receipts, tokens);
+        tokens.retain(|&token| self.ports.get_mut(token as usize).is_some_and(|port| take(&mut port.awaits_receipts)));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ports.is_empty()
+    }
+
+    pub fn distrust(&mut self, token: Token) {
+        self.ports[token as usize].peer.is_foreign_page = true;
+    }
+
+    pub fn wake_reader(&mut self, token: Token) {
+        self.readable.push(token);
+    }
+
+    pub fn pop_readable(&mut self) -> Option<Token> {
+        self.readable.pop()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.changed.is_empty() || !self.readable.is_empty()
+    }
+
+    /// The output so far, with the ticket that it must wait for.
+    #[inline]
+    pub fn take_output(&mut self, token: Token) -> Option<(OutBuf, Option<Ticket>)> {
+        let port = &mut self.ports[token as usize];
+        (!port.out.is_empty()).then(|| (take(&mut port.out), port.gate.take()))
+    }
+
+    #[inline]
+    pub fn output_bytes(&self, token: Token) -> usize {
+        self.port(token).out.len()
+    }
+
+    #[inline]
+    pub fn take_wants_room(&mut self, token: Token) -> bool {
+        take(&mut self.ports[token as usize].wants_room)
+    }
+
+    /// Takes back a buffer that has been sent.
+    #[inline]
+    pub fn recycle(&mut self, mut buffer: OutBuf) {
+        self.unsent_bytes -= buffer.len();
+        let capacity = buffer.capacity();
+        if capacity > 0 && self.spare_bytes + capacity <= MOST_SPARE_BYTES.min(self.budget_bytes) {
+            buffer.clear();
+            self.spare_bytes += capacity;
+            self.spare.push(buffer);
+        }
+    }
+
+    /// Accounts for a buffer that will not come back.
+    pub fn write_off(&mut self, bytes: usize) {
+        self.unsent_bytes -= bytes;
+    }
+
+    /// `None` until the connection has logged in.
+    #[inline]
+    pub fn silence_ms(&self, token: Token) -> Option<Millis> {
+        self.port(token).silence_ms.map(Millis::from)
+    }
+
+    #[inline]
+    pub fn is_closing(&self, token: Token) -> bool {
+        self.port(token).is_closing
+    }
+
+    /// Held, with no question open: its acknowledgements and pings may be served out of turn.
+    pub fn may_skim(&self, token: Token) -> bool {
+        let port = self.port(token);
+        port.holds > 0 && !port.is_waiting && !port.is_closing
+    }
+}

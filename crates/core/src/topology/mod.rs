@@ -1,0 +1,284 @@
+//! The routing tables: virtual hosts, exchanges, queue names, bindings and subscriptions.
+//!
+//! Shards only read them. The control thread changes them, one [`Edit`] at a time.
+
+mod headers;
+mod route;
+
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use corelane_matcher::{Amqp, Mqtt, Trie};
+use corelane_wire::mqtt::QoS;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::definition::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueKind, QueueSpec};
+use crate::ids::{Name, QueueId, VhostId};
+use crate::settings::Settings;
+
+pub(crate) use route::Router;
+
+/// How a message goes into a queue that it has matched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Terms {
+    pub max_qos: QoS,
+    /// Not for messages from the subscriber's own session.
+    pub no_local: bool,
+    pub keeps_retain_flag: bool,
+    /// 0 for none.
+    pub subscription_id: u32,
+}
+
+impl Terms {
+    /// The message as it was published.
+    pub const UNCHANGED: Self =
+        Self { max_qos: QoS::ExactlyOnce, no_local: false, keeps_retain_flag: true, subscription_id: 0 };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    pub queue: QueueId,
+    pub terms: Terms,
+}
+
+/// Where a binding leads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Hop {
+    Queue(QueueId),
+    Exchange(Name),
+}
+
+/// A binding under its key. The arguments keep apart bindings that differ only in them.
+type Route = (Hop, Name);
+
+#[derive(Clone)]
+pub struct Exchange {
+    pub spec: ExchangeSpec,
+    /// The bindings that start here.
+    outbound: IndexMap<Binding, Hop, RandomState>,
+    /// The bindings that lead here.
+    inbound: IndexSet<Binding, RandomState>,
+    by_key: HashMap<Name, IndexSet<Route, RandomState>>,
+    by_pattern: Trie<Amqp, Route>,
+}
+
+impl Exchange {
+    fn new(spec: ExchangeSpec) -> Self {
+        let (outbound, inbound, by_key, by_pattern) = Default::default();
+        Self { spec, outbound, inbound, by_key, by_pattern }
+    }
+
+    pub fn outbound(&self) -> impl ExactSizeIterator<Item = &Binding> {
+        self.outbound.keys()
+    }
+
+    pub fn inbound(&self) -> impl Iterator<Item = &Binding> {
+        self.inbound.iter()
+    }
+
+    pub fn has_binding(&self, binding: &Binding) -> bool {
+        self.outbound.contains_key(binding)
+    }
+
+    fn bind(&mut self, binding: &Binding, hop: Hop) {
+        let route = (hop.clone(), binding.arguments.clone());
+        match self.spec.kind {
+            ExchangeKind::Direct => _ = self.by_key.entry(binding.key.clone()).or_default().insert(route),
+            ExchangeKind::Topic => _ = self.by_pattern.insert(&binding.key, route),
+            ExchangeKind::Fanout | ExchangeKind::Headers => {}
+        }
+        self.outbound.insert(binding.clone(), hop);
+    }
+
+    fn unbind(&mut self, binding: &Binding) {
+        let Some(hop) = self.outbound.swap_remove(binding) else { return };
+        let route = (hop, binding.arguments.clone());
+        self.by_pattern.remove(&binding.key, &route);
+        if let Some(routes) = self.by_key.get_mut(&binding.key) {
+            routes.swap_remove(&route);
+            if routes.is_empty() {
+                self.by_key.remove(&binding.key);
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct QueueEntry {
+    pub id: QueueId,
+    pub store_id: u64,
+    pub spec: Arc<QueueSpec>,
+    inbound: IndexSet<Binding, RandomState>,
+}
+
+/// The group name and the filter of a shared subscription, `$share/<group>/<filter>`. Either may be empty.
+pub fn split_shared(name: &[u8]) -> Option<(&[u8], &[u8])> {
+    let rest = name.strip_prefix(b"$share/")?;
+    Some(rest.split_once_str("/").unwrap_or((rest, &[])))
+}
+
+impl QueueEntry {
+    /// A group is subscribed to its filter for as long as it exists.
+    fn group_subscription<'a>(&self, name: &'a [u8]) -> Option<(&'a [u8], Target)> {
+        let (_, filter) = split_shared(name).filter(|_| self.spec.kind == QueueKind::Group)?;
+        Some((filter, Target { queue: self.id, terms: Terms::UNCHANGED }))
+    }
+
+    pub fn inbound(&self) -> impl Iterator<Item = &Binding> {
+        self.inbound.iter()
+    }
+}
+
+#[derive(Clone)]
+pub struct Vhost {
+    pub name: Arc<str>,
+    exchanges: IndexMap<Name, Exchange, RandomState>,
+    queues: HashMap<Name, QueueEntry>,
+    /// The exchange that MQTT publishes to and subscribes on, and its place in `exchanges`.
+    mqtt_exchange: Name,
+    mqtt_exchange_index: Option<usize>,
+    subscriptions: Trie<Mqtt, Target>,
+}
+
+impl Vhost {
+    fn new(name: &str, mqtt_exchange: &str) -> Self {
+        let mut vhost = Self {
+            name: name.into(),
+            exchanges: IndexMap::default(),
+            queues: HashMap::default(),
+            mqtt_exchange: mqtt_exchange.as_bytes().into(),
+            mqtt_exchange_index: None,
+            subscriptions: Trie::new(),
+        };
+        let trace = ExchangeSpec { internal: true, ..ExchangeSpec::durable(ExchangeKind::Topic) };
+        for (name, spec) in [
+            (mqtt_exchange, ExchangeSpec::durable(ExchangeKind::Topic)),
+            ("amq.direct", ExchangeSpec::durable(ExchangeKind::Direct)),
+            ("amq.fanout", ExchangeSpec::durable(ExchangeKind::Fanout)),
+            ("amq.topic", ExchangeSpec::durable(ExchangeKind::Topic)),
+            ("amq.headers", ExchangeSpec::durable(ExchangeKind::Headers)),
+            ("amq.match", ExchangeSpec::durable(ExchangeKind::Headers)),
+            ("amq.rabbitmq.trace", trace),
+        ] {
+            vhost.apply(&Edit::AddExchange(name.as_bytes().into(), spec));
+        }
+        vhost
+    }
+
+    /// The default exchange, whose name is empty, is not among these.
+    pub fn exchange(&self, name: &[u8]) -> Option<&Exchange> {
+        self.exchanges.get(name)
+    }
+
+    pub fn queue(&self, name: &[u8]) -> Option<&QueueEntry> {
+        self.queues.get(name)
+    }
+
+    fn inbound(&mut self, destination: &Destination) -> Option<(Hop, &mut IndexSet<Binding, RandomState>)> {
+        match destination {
+            Destination::Queue(name) => {
+                self.queues.get_mut(name).map(|queue| (Hop::Queue(queue.id), &mut queue.inbound))
+            }
+            Destination::Exchange(name) => {
+                self.exchanges.get_mut(name).map(|exchange| (Hop::Exchange(name.clone()), &mut exchange.inbound))
+            }
+        }
+    }
+
+    fn apply(&mut self, edit: &Edit) {
+        match edit {
+            Edit::AddExchange(name, spec) => {
+                self.exchanges.insert(name.clone(), Exchange::new(spec.clone()));
+                self.mqtt_exchange_index = self.exchanges.get_index_of(&self.mqtt_exchange);
+            }
+            Edit::RemoveExchange(name) => {
+                self.exchanges.swap_remove(name);
+                self.mqtt_exchange_index = self.exchanges.get_index_of(&self.mqtt_exchange);
+            }
+            Edit::AddQueue { name, id, store_id, spec } => {
+                let entry =
+                    QueueEntry { id: *id, store_id: *store_id, spec: spec.clone(), inbound: IndexSet::default() };
+                if let Some((filter, target)) = entry.group_subscription(name) {
+                    _ = self.subscriptions.insert(filter, target);
+                }
+                self.queues.insert(name.clone(), entry);
+            }
+            Edit::RemoveQueue(name) => {
+                if let Some((filter, target)) =
+                    self.queues.remove(name).and_then(|entry| entry.group_subscription(name))
+                {
+                    self.subscriptions.remove(filter, &target);
+                }
+            }
+            Edit::AddBinding(binding) => {
+                if let Some(source) = self.exchanges.get_index_of(&binding.source)
+                    && let Some((hop, inbound)) = self.inbound(&binding.destination)
+                {
+                    inbound.insert(binding.clone());
+                    self.exchanges[source].bind(binding, hop);
+                }
+            }
+            Edit::RemoveBinding(binding) => {
+                if let Some((_, inbound)) = self.inbound(&binding.destination) {
+                    inbound.swap_remove(binding);
+                }
+                if let Some(source) = self.exchanges.get_mut(&binding.source) {
+                    source.unbind(binding);
+                }
+            }
+            Edit::Subscribe(filter, target) => _ = self.subscriptions.insert(filter, *target),
+            Edit::Unsubscribe(filter, target) => _ = self.subscriptions.remove(filter, target),
+        }
+    }
+}
+
+/// One step of a change. Bindings are removed before what they join.
+#[derive(Debug)]
+pub enum Edit {
+    AddExchange(Name, ExchangeSpec),
+    RemoveExchange(Name),
+    AddQueue { name: Name, id: QueueId, store_id: u64, spec: Arc<QueueSpec> },
+    RemoveQueue(Name),
+    AddBinding(Binding),
+    RemoveBinding(Binding),
+    Subscribe(Name, Target),
+    Unsubscribe(Name, Target),
+}
+
+#[derive(Clone)]
+pub struct Topology {
+    vhosts: Vec<Vhost>,
+    mqtt_exchange: String,
+}
+
+impl Topology {
+    pub fn new(settings: &Settings) -> Self {
+        let mut topology = Self { vhosts: Vec::new(), mqtt_exchange: settings.mqtt_exchange.clone() };
+        topology.add_vhost("/");
+        topology.add_vhost(&settings.mqtt_vhost);
+        topology
+    }
+
+    /// Finds a virtual host, or makes it.
+    pub fn add_vhost(&mut self, name: &str) -> VhostId {
+        self.find_vhost(name.as_bytes()).unwrap_or_else(|| {
+            self.vhosts.push(Vhost::new(name, &self.mqtt_exchange));
+            VhostId(self.vhosts.len() as u32 - 1)
+        })
+    }
+
+    pub fn find_vhost(&self, name: &[u8]) -> Option<VhostId> {
+        self.vhosts.iter().position(|vhost| vhost.name.as_bytes() == name).map(|index| VhostId(index as u32))
+    }
+
+    #[inline]
+    pub fn vhost(&self, id: VhostId) -> &Vhost {
+        &self.vhosts[id.0 as usize]
+    }
+
+    pub fn apply(&mut self, vhost: VhostId, edit: &Edit) {
+        self.vhosts[vhost.0 as usize].apply(edit);
+    }
+}

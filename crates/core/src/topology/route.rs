@@ -1,0 +1,132 @@
+//! Finding the queues that a message goes to.
+
+use corelane_wire::mqtt::is_topic_name;
+use foldhash::HashSet;
+
+use super::{Exchange, Hop, Target, Terms, Vhost, headers};
+use crate::definition::ExchangeKind;
+use crate::hub::{Barred, Publish};
+use crate::ids::Protocol;
+use crate::message::Message;
+use crate::translate::Translator;
+
+/// The result of routing one message, in buffers that the next one uses again.
+#[derive(Default)]
+pub(crate) struct Router {
+    /// A queue is here once for each binding and subscription that leads to it.
+    pub targets: Vec<Target>,
+    /// MQTT subscribers that matched a routing key which is not a legal topic.
+    pub illegal_matches: u64,
+    /// Exchanges still to visit, and those that have been reached, by their index.
+    pending: Vec<usize>,
+    reached: HashSet<usize>,
+    translator: Translator,
+}
+
+impl Router {
+    #[inline]
+    pub fn route(&mut self, vhost: &Vhost, publish: &Publish<'_>) -> Result<(), Barred> {
+        self.targets.clear();
+        self.illegal_matches = 0;
+        let message = &publish.message;
+        let first = match (message.meta.origin, vhost.mqtt_exchange_index) {
+            (Protocol::Mqtt, Some(index)) => index,
+            (Protocol::Mqtt, None) => {
+                self.route_to_subscribers(vhost, publish);
+                return Ok(());
+            }
+            (Protocol::Amqp, _) if message.exchange.is_empty() => {
+                let queues = publish.keys().filter_map(|key| vhost.queue(key));
+                self.targets.extend(queues.map(|queue| Target { queue: queue.id, terms: Terms::UNCHANGED }));
+                return Ok(());
+            }
+            (Protocol::Amqp, _) => {
+                let (index, _, exchange) = vhost.exchanges.get_full(message.exchange).ok_or(Barred::NoExchange)?;
+                if exchange.spec.internal && publish.publisher.is_some() {
+                    return Err(Barred::Internal);
+                }
+                index
+            }
+        };
+        self.visit(vhost, first, publish);
+        if !self.pending.is_empty() {
+            self.reached.clear();
+            self.reached.insert(first);
+            while let Some(index) = self.pending.pop() {
+                if self.reached.insert(index) {
+                    self.visit(vhost, index, publish);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn route_to_subscribers(&mut self, vhost: &Vhost, publish: &Publish<'_>) {
+        self.targets.clear();
+        self.illegal_matches = 0;
+        self.match_subscriptions(vhost, publish);
+    }
+
+    #[inline]
+    fn visit(&mut self, vhost: &Vhost, index: usize, publish: &Publish<'_>) {
+        let exchange = &vhost.exchanges[index];
+        let found = (self.targets.len(), self.pending.len());
+        if vhost.mqtt_exchange_index == Some(index) && !vhost.subscriptions.is_empty() {
+            self.match_subscriptions(vhost, publish);
+        }
+        if !exchange.outbound.is_empty() {
+            self.match_bindings(vhost, exchange, publish);
+        }
+        if let Some(alternate) = &exchange.spec.alternate
+            && found == (self.targets.len(), self.pending.len())
+        {
+            self.pending.extend(vhost.exchanges.get_index_of(alternate));
+        }
+    }
+
+    #[inline]
+    fn match_subscriptions(&mut self, vhost: &Vhost, publish: &Publish<'_>) {
+        let Message { meta, name, .. } = publish.message;
+        let before = self.targets.len();
+        let mut add = |target: &Target| {
+            if !(target.terms.no_local && publish.session == Some(target.queue)) {
+                self.targets.push(*target);
+            }
+        };
+        if meta.origin == Protocol::Mqtt {
+            return vhost.subscriptions.for_each_match(name, add);
+        }
+        publish.keys().for_each(|key| vhost.subscriptions.for_each_bridged_match(key, &mut add));
+        if self.targets.len() > before && !is_topic_name(name) {
+            self.illegal_matches += self.targets.drain(before..).len() as u64;
+        }
+    }
+
+    fn match_bindings(&mut self, vhost: &Vhost, exchange: &Exchange, publish: &Publish<'_>) {
+        let message = &publish.message;
+        let mut follow = |hop: &Hop| match hop {
+            Hop::Queue(queue) => self.targets.push(Target { queue: *queue, terms: Terms::UNCHANGED }),
+            Hop::Exchange(name) => self.pending.extend(vhost.exchanges.get_index_of(name)),
+        };
+        match exchange.spec.kind {
+            ExchangeKind::Topic if message.meta.origin == Protocol::Mqtt => {
+                exchange.by_pattern.for_each_bridged_match(message.name, |(hop, _)| follow(hop));
+            }
+            ExchangeKind::Topic => {
+                publish.keys().for_each(|key| exchange.by_pattern.for_each_match(key, |(hop, _)| follow(hop)));
+            }
+            ExchangeKind::Direct => {
+                let key = self.translator.whole_routing_key(message);
+                let keys = [key].into_iter().chain(publish.more_keys.iter().copied());
+                keys.filter_map(|key| exchange.by_key.get(key)).flatten().for_each(|(hop, _)| follow(hop));
+            }
+            ExchangeKind::Fanout => exchange.outbound.values().for_each(follow),
+            ExchangeKind::Headers => {
+                let message = self.translator.for_amqp(message, &vhost.mqtt_exchange);
+                let offered = headers::of(message.properties);
+                let bindings = exchange.outbound.iter();
+                bindings.filter(|(binding, _)| offered.satisfy(&binding.arguments)).for_each(|(_, hop)| follow(hop));
+            }
+        }
+    }
+}

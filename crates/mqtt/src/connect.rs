@@ -1,0 +1,222 @@
+//! How a connection begins, takes over a session, and ends.
+
+use bstr::ByteSlice;
+use corelane_core::access::{self, Denial};
+use corelane_core::{ConsumerTerms, OutletId, Protocol};
+use corelane_core::{Cx, Flow, Millis, Name, Receipts, Stored, Token, VhostId};
+use corelane_wire::mqtt::{self, Connect, Disconnect, Property, ReasonCode, Version};
+
+use crate::inbound::{self, RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM};
+use crate::session::{FOREVER_S, Link, Presence, Will};
+use crate::{Client, Fault, Mqtt};
+
+/// The most deliveries in flight to one client, unless it asks for fewer.
+const WINDOW: u16 = 2048;
+
+impl Mqtt {
+    /// Reads the first packet. `None` if the connection is accepted, and reading goes on.
+    pub(crate) fn read_connect(&mut self, token: Token, input: &mut &[u8], cx: &mut Cx<'_>) -> Option<Flow> {
+        let max_bytes = cx.hub.local.node.settings.max_login_bytes;
+        let frame = match mqtt::frame(input) {
+            Ok(None) => return Some(Flow::Needs(input.len() + 1)),
+            Ok(Some(frame)) if frame.is_connect() && frame.total_len <= max_bytes => frame,
+            _ => return Some(refuse(token, None, &"it did not begin with a CONNECT of an allowed size", cx)),
+        };
+        let Some(body) = frame.body(input) else { return Some(Flow::Needs(frame.total_len)) };
+        let connect = match Connect::parse(frame.first_byte, body) {
+            Ok(connect) => connect,
+            Err(refusal) => return Some(refuse(token, refusal.connack(), &refusal.error, cx)),
+        };
+        let vhost = match admit(token, &connect, cx) {
+            Ok(vhost) => vhost,
+            Err((reason, cause)) => return Some(refuse(token, Some((connect.version, reason)), &cause, cx)),
+        };
+        let local = &cx.hub.local;
+        let client_id = match connect.client_id {
+            "" => std::iter::repeat_with(|| format!("corelane-{:x}", local.node.next_serial()))
+                .find(|id| local.node.home_of(vhost, id.as_bytes()) == local.shard)
+                .map(|id| Name::from(id.as_bytes()))?,
+            given => Name::from(given.as_bytes()),
+        };
+        let home = local.node.home_of(vhost, &client_id);
+        if home != local.shard {
+            return Some(Flow::Move(home));
+        }
+        *input = &input[frame.total_len..];
+        self.accept(token, &connect, vhost, client_id, cx);
+        None
+    }
+
+    fn accept(&mut self, token: Token, connect: &Connect<'_>, vhost: VhostId, client_id: Name, cx: &mut Cx<'_>) {
+        let asked_expiry_s = match connect.version {
+            Version::V5 => connect.session_expiry,
+            _ if connect.clean_start => 0,
+            _ => FOREVER_S,
+        };
+        let expiry_s = allowed_expiry_s(asked_expiry_s, cx);
+        let mut properties = vec![
+            Property::ReceiveMaximum(RECEIVE_MAXIMUM),
+            Property::TopicAliasMaximum(TOPIC_ALIAS_MAXIMUM),
+            Property::MaximumPacketSize(self.max_packet_bytes as u32),
+        ];
+        properties.extend(connect.client_id.is_empty().then_some(Property::AssignedClientIdentifier(&client_id)));
+        properties.extend((expiry_s != asked_expiry_s).then_some(Property::SessionExpiryInterval(expiry_s)));
+        let max_packet_bytes = connect.maximum_packet_size.unwrap_or(u32::MAX).min(mqtt::MAX_PACKET_BYTES as u32);
+        if 5 + properties.iter().map(Property::encoded_len).sum::<usize>() > max_packet_bytes as usize {
+            refuse(token, None, &"its Maximum Packet Size leaves no room for a CONNACK", cx);
+            return;
+        }
+
+        let resumed = self.take_over(vhost, &client_id, connect.clean_start, cx);
+        let index = resumed.unwrap_or_else(|| {
+            let store_id = cx.hub.local.node.next_serial();
+            self.begin_session(vhost, client_id.clone(), store_id, expiry_s, cx)
+        });
+        let will = connect.will.as_ref().map(|will| Box::new(self.keep_will(will)));
+        let session = &mut self.sessions.all[index as usize];
+        let outlet = OutletId { protocol: Protocol::Mqtt, index };
+        let consumer = cx.hub.consume(None, session.queue, outlet, ConsumerTerms::default());
+        let (version, window) = (connect.version, connect.receive_maximum.min(WINDOW));
+        let link = Link { token, version, window, max_packet_bytes, consumer, is_full: false, transfers: 0 };
+        (session.presence, session.expiry_s, session.will) = (Presence::Online(link), expiry_s, will);
+        session.save(cx);
+
+        let local = &mut cx.hub.local;
+        local.ports.write(token, |out| {
+            mqtt::write_connack(out.tail(), version, resumed.is_some(), ReasonCode::Success, &properties);
+            for packet_id in session.flights.resend_releases() {
+                mqtt::write_pubrel(out.tail(), version, packet_id, ReasonCode::Success);
+            }
+        });
+        local.gate(token);
+        local.ports.log_in(token, Millis::from(connect.keep_alive) * 1500);
+        local.stats.mqtt_connected.add(1);
+        self.clients[token as usize] = Some(Client {
+            version,
+            session: index,
+            receipts: Receipts::default(),
+            unanswered_qos1: 0,
+            aliases: Vec::new(),
+            pending: None,
+        });
+        self.sessions.attend_groups(index, cx.hub);
+    }
+
+    /// Ends the client id's earlier connection. Returns its session, if that goes on.
+    fn take_over(&mut self, vhost: VhostId, client_id: &Name, clean_start: bool, cx: &mut Cx<'_>) -> Option<u32> {
+        let key = (vhost, client_id.clone());
+        let index = *self.by_client_id.get(&key)?;
+        match self.sessions.all[index as usize].link().map(|link| link.token) {
+            Some(token) => self.expel(token, ReasonCode::SessionTakenOver.into(), cx),
+            None => self.handle_session_timer(index, cx),
+        }
+        self.by_client_id.get(&key)?;
+        if clean_start {
+            self.end_session(index, cx);
+        }
+        (!clean_start).then_some(index)
+    }
+
+    fn keep_will(&mut self, will: &mqtt::Will<'_>) -> Will {
+        let properties = inbound::forward(will.properties, will.message_expiry, &mut self.forwarded);
+        let mut message = corelane_core::Message::new(Protocol::Mqtt, will.topic, will.payload);
+        (message.properties, message.meta.qos, message.meta.retain) = (properties, will.qos, will.retain);
+        Will { message: Stored::new(&message), delay_s: will.delay, expiry_s: will.message_expiry }
+    }
+
+    pub(crate) fn handle_disconnect(
+        &mut self,
+        token: Token,
+        disconnect: &Disconnect<'_>,
+        cx: &mut Cx<'_>,
+    ) -> Result<(), Fault> {
+        let Some(index) = self.client(token).map(|client| client.session) else { return Ok(()) };
+        let session = &mut self.sessions.all[index as usize];
+        match disconnect.session_expiry {
+            Some(1..) if session.expiry_s == 0 => return Err(ReasonCode::ProtocolError.into()),
+            Some(expiry_s) => session.expiry_s = allowed_expiry_s(expiry_s, cx),
+            None => {}
+        }
+        if disconnect.reason == ReasonCode::Success {
+            session.will = None;
+        }
+        self.depart(token, cx);
+        cx.hub.local.ports.close(token);
+        Ok(())
+    }
+
+    /// Ends a connection from the router's side, and tells an MQTT 5 client why.
+    pub(crate) fn expel(&mut self, token: Token, fault: Fault, cx: &mut Cx<'_>) {
+        if let Some(&mut Client { version, session, .. }) = self.client(token) {
+            if fault.reason != ReasonCode::ServerShuttingDown {
+                let client_id = self.sessions.all[session as usize].client_id.as_bstr();
+                let cause = fault.cause.map_or_else(|| fault.reason.to_string(), |cause| cause.to_string());
+                tracing::info!("closing MQTT client {client_id:?}: {cause}");
+            }
+            if version == Version::V5 {
+                cx.hub.local.ports.write(token, |out| mqtt::write_disconnect(out.tail(), fault.reason, None));
+            }
+        }
+        self.depart(token, cx);
+        cx.hub.local.ports.close(token);
+    }
+
+    /// Parts a connection from its session, if it still has one.
+    pub(crate) fn depart(&mut self, token: Token, cx: &mut Cx<'_>) {
+        let Some(client) = self.clients[token as usize].take() else { return };
+        let index = client.session;
+        cx.hub.local.stats.mqtt_connected.subtract(1);
+        self.sessions.stop_delivering(index, cx.hub);
+        let session = &mut self.sessions.all[index as usize];
+        session.presence = Presence::Away { since: cx.hub.local.now };
+        if session.is_kept && !client.receipts.is_empty() {
+            self.orphans.push((index, session.store_id, client.receipts));
+        }
+        self.review_absence(index, cx);
+        if let Some(session) = self.sessions.all.get(index as usize) {
+            session.save(cx);
+        }
+    }
+}
+
+pub(crate) fn allowed_expiry_s(asked_s: u32, cx: &Cx<'_>) -> u32 {
+    asked_s.min(cx.hub.local.node.settings.max_session_expiry_s.unwrap_or(FOREVER_S))
+}
+
+/// Checks the login, which may be `vhost:user`, and the will. Returns the virtual host.
+fn admit(token: Token, connect: &Connect<'_>, cx: &Cx<'_>) -> Result<VhostId, (ReasonCode, &'static str)> {
+    let settings = &cx.hub.local.node.settings;
+    if connect.authentication_method.is_some() {
+        return Err((ReasonCode::BadAuthenticationMethod, "it asks for an authentication method"));
+    }
+    let login = connect.username.map(|name| name.rsplit_once(':').unwrap_or((&settings.mqtt_vhost, name)));
+    let credentials = match (login, connect.password) {
+        (None, None) => None,
+        (login, password) => Some((login.map_or("", |(_, user)| user).as_bytes(), password.unwrap_or_default())),
+    };
+    access::log_in(cx.hub.local.ports.peer(token), credentials).map_err(|denial| match denial {
+        Denial::BadCredentials => (ReasonCode::BadUserNameOrPassword, "wrong user name or password"),
+        Denial::NotLocal => (ReasonCode::NotAuthorized, "guest and anonymous logins work only from this machine"),
+    })?;
+    if let Some(will) = &connect.will {
+        inbound::check_limits(will.topic, will.payload, settings)
+            .map_err(|reason| (reason, "its will is not allowed"))?;
+    }
+    let vhost = login.map_or(&*settings.mqtt_vhost, |(vhost, _)| vhost);
+    cx.topology.find_vhost(vhost.as_bytes()).ok_or((ReasonCode::NotAuthorized, "no such virtual host"))
+}
+
+fn refuse(
+    token: Token,
+    connack: Option<(Version, ReasonCode)>,
+    cause: &dyn std::fmt::Display,
+    cx: &mut Cx<'_>,
+) -> Flow {
+    let ports = &mut cx.hub.local.ports;
+    tracing::info!("refusing an MQTT connection from {}: {cause}", ports.peer(token).address);
+    if let Some((version, reason)) = connack {
+        ports.write(token, |out| mqtt::write_connack(out.tail(), version, false, reason, &[]));
+    }
+    ports.close(token);
+    Flow::Stopped
+}

@@ -1,0 +1,182 @@
+//! A session: what the router remembers about a client id, and how that begins and ends.
+
+use corelane_core::{
+    Change, ConsumerKey, Cx, Message, Millis, NEVER, Name, Publish, QueueId, SessionView, Stored, Target, Terms, Timer,
+    Token, VhostId,
+};
+use corelane_wire::mqtt::{QoS, ReasonCode, Version};
+use foldhash::HashMap;
+
+use crate::Mqtt;
+use crate::flights::Flights;
+
+/// The session expiry interval that means never.
+pub(crate) const FOREVER_S: u32 = u32::MAX;
+
+pub(crate) struct Session {
+    pub vhost: VhostId,
+    pub client_id: Name,
+    pub queue: QueueId,
+    pub store_id: u64,
+    /// It began with an expiry interval, so it is in the store and its messages wait for their acknowledgements.
+    pub is_kept: bool,
+    pub expiry_s: u32,
+    pub presence: Presence,
+    pub will: Option<Box<Will>>,
+    pub subscriptions: HashMap<Name, Terms>,
+    /// Its places in `Sessions::members`.
+    pub memberships: Vec<u32>,
+    pub flights: Flights,
+    /// QoS 2 messages from the client that it has not released.
+    pub received: HashMap<u16, Received>,
+}
+
+pub(crate) enum Presence {
+    Online(Link),
+    Away { since: Millis },
+}
+
+/// A connection, from the side that writes to it.
+pub(crate) struct Link {
+    pub token: Token,
+    pub version: Version,
+    /// The most deliveries in flight.
+    pub window: u16,
+    pub max_packet_bytes: u32,
+    pub consumer: ConsumerKey,
+    /// It has refused a delivery.
+    pub is_full: bool,
+    /// QoS 2 messages that are on their way from a group into the session's queue.
+    pub transfers: u16,
+}
+
+pub(crate) enum Received {
+    Routed,
+    /// It must be routed again, but not to the queues with these store ids.
+    Interrupted(Vec<u64>),
+}
+
+pub(crate) struct Will {
+    pub message: Stored,
+    pub delay_s: u32,
+    pub expiry_s: Option<u32>,
+}
+
+pub(crate) fn after_seconds(from: Millis, seconds: u32) -> Millis {
+    from + Millis::from(seconds) * 1000
+}
+
+impl Session {
+    /// The session as RabbitMQ's queue for its subscriptions at this QoS, if it has any.
+    pub fn view(&self, qos: u8) -> Option<SessionView> {
+        let has = |qos: u8| self.subscriptions.values().any(|terms| terms.max_qos.min(QoS::AtLeastOnce) as u8 == qos);
+        has(qos).then(|| SessionView { queue: self.queue, shows_backlog: qos == 1 || !has(1) })
+    }
+
+    #[inline]
+    pub fn link(&mut self) -> Option<&mut Link> {
+        match &mut self.presence {
+            Presence::Online(link) => Some(link),
+            Presence::Away { .. } => None,
+        }
+    }
+}
+
+impl Mqtt {
+    pub(crate) fn begin_session(
+        &mut self,
+        vhost: VhostId,
+        client_id: Name,
+        store_id: u64,
+        expiry_s: u32,
+        cx: &mut Cx<'_>,
+    ) -> u32 {
+        let (index, is_kept) = (self.sessions.all.vacant_key() as u32, expiry_s > 0);
+        self.by_client_id.insert((vhost, client_id.clone()), index);
+        cx.hub.local.stats.mqtt_sessions.add(1);
+        self.sessions.all.insert(Session {
+            queue: cx.hub.open_session(index, vhost, client_id.clone(), store_id, is_kept),
+            vhost,
+            client_id,
+            store_id,
+            is_kept,
+            expiry_s,
+            presence: Presence::Away { since: cx.hub.local.now },
+            will: None,
+            subscriptions: HashMap::default(),
+            memberships: Vec::new(),
+            flights: Flights::default(),
+            received: HashMap::default(),
+        });
+        index
+    }
+
+    /// Publishes an absent session's will, or ends the session, if the time has come. Sets the timer for the rest.
+    /// True if the session has changed and goes on.
+    pub(crate) fn review_absence(&mut self, index: u32, cx: &mut Cx<'_>) -> bool {
+        let Some(Session { presence: Presence::Away { since }, expiry_s, will, .. }) =
+            self.sessions.all.get(index as usize)
+        else {
+            return false;
+        };
+        let now = cx.hub.local.now;
+        let ends_at = if *expiry_s == FOREVER_S { NEVER } else { after_seconds(*since, *expiry_s) };
+        let will_at = will.as_ref().map_or(NEVER, |will| after_seconds(*since, will.delay_s));
+        if ends_at <= now {
+            self.end_session(index, cx);
+            return false;
+        }
+        let next = if will_at <= now { ends_at } else { ends_at.min(will_at) };
+        if next != NEVER {
+            cx.hub.local.timers.wake_by(Timer::Session(index), next);
+        }
+        if will_at <= now {
+            self.publish_will(index, cx);
+        }
+        will_at <= now
+    }
+
+    pub fn handle_session_timer(&mut self, index: u32, cx: &mut Cx<'_>) {
+        if self.review_absence(index, cx) {
+            self.sessions.all[index as usize].save(cx);
+        }
+    }
+
+    fn publish_will(&mut self, index: u32, cx: &mut Cx<'_>) {
+        let session = &mut self.sessions.all[index as usize];
+        let (Some(will), vhost) = (session.will.take(), session.vhost) else { return };
+        let mut message: Message<'_> = will.message.message();
+        message.meta.expires_at = will.expiry_s.map_or(NEVER, |expiry_s| after_seconds(cx.hub.local.now, expiry_s));
+        _ = cx.hub.publish(&Publish::new(vhost, message), cx.topology, &mut self.sessions.outlets(cx.other));
+    }
+
+    /// Ends a session whose client is away.
+    pub(crate) fn end_session(&mut self, index: u32, cx: &mut Cx<'_>) {
+        cx.hub.close_session(self.sessions.all[index as usize].queue);
+        self.publish_will(index, cx);
+        let session = self.sessions.all.remove(index as usize);
+        for &member in &session.memberships {
+            self.sessions.leave(member, session.is_kept, cx.hub);
+        }
+        for (filter, terms) in session.subscriptions {
+            self.count_subscription(&filter, false, cx);
+            let target = Target { queue: session.queue, terms };
+            cx.hub.change(None, session.vhost, Change::Unsubscribe { filter, target });
+        }
+        self.by_client_id.remove(&(session.vhost, session.client_id));
+        cx.hub.local.timers.cancel(Timer::Session(index));
+        cx.hub.local.stats.mqtt_sessions.subtract(1);
+    }
+
+    /// An operator has deleted the session's queue.
+    pub(crate) fn handle_session_deleted(&mut self, index: u32, queue: QueueId, cx: &mut Cx<'_>) {
+        let Some(session) = self.sessions.all.get_mut(index as usize).filter(|session| session.queue == queue) else {
+            return;
+        };
+        session.expiry_s = 0;
+        match session.link().map(|link| link.token) {
+            Some(token) => self.expel(token, ReasonCode::AdministrativeAction.into(), cx),
+            None => self.end_session(index, cx),
+        }
+    }
+}
