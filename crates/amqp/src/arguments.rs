@@ -1,0 +1,262 @@
+//! The arguments of queues and consumers: which are valid, what they mean, and when two sets are the same.
+
+use bstr::ByteSlice;
+use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, QueueKind, QueueRules};
+use corelane_wire::amqp::{MAX_SHORT_STRING_BYTES, Table, Value, write_field};
+
+use crate::fault::{Outcome, fault};
+use crate::names::Resource;
+
+/// Ten years, as in RabbitMQ.
+const LONGEST_TTL_MS: i64 = 315_360_000_000;
+const DEFAULT_DELIVERY_LIMIT: u32 = 20;
+
+/// The values that an argument may have.
+#[derive(Clone, Copy)]
+enum Domain {
+    Flag,
+    Integer,
+    Count,
+    Ttl,
+    Lifetime,
+    Priority,
+    Text,
+    /// The name of an exchange, or a routing key.
+    ShortText,
+    /// One of these words, and what RabbitMQ calls any other.
+    Choice(&'static [&'static str], &'static str),
+}
+
+/// The types of queue that take an argument.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Any,
+    Only(QueueKind),
+    Streams,
+}
+
+type Known = (&'static str, Domain, Scope);
+
+const CLASSIC: Scope = Scope::Only(QueueKind::Classic);
+const QUORUM: Scope = Scope::Only(QueueKind::Quorum);
+const OVERFLOW: Domain = Domain::Choice(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow");
+const STRATEGY: Domain = Domain::Choice(&["at-most-once", "at-least-once"], "invalid_dlx_strategy");
+const LOCATOR: Domain =
+    Domain::Choice(&["client-local", "balanced", "random", "least-leaders"], "invalid_queue_locator_arg");
+
+/// A redeclaration must repeat these. Those that tune RabbitMQ's storage or its cluster have no effect here.
+const QUEUE_ARGUMENTS: &[Known] = &[
+    ("x-expires", Domain::Lifetime, Scope::Any),
+    ("x-message-ttl", Domain::Ttl, Scope::Any),
+    ("x-dead-letter-exchange", Domain::ShortText, Scope::Any),
+    ("x-dead-letter-routing-key", Domain::ShortText, Scope::Any),
+    ("x-dead-letter-strategy", STRATEGY, QUORUM),
+    ("x-max-length", Domain::Count, Scope::Any),
+    ("x-max-length-bytes", Domain::Count, Scope::Any),
+    ("x-max-in-memory-length", Domain::Count, QUORUM),
+    ("x-max-in-memory-bytes", Domain::Count, QUORUM),
+    ("x-max-priority", Domain::Priority, CLASSIC),
+    ("x-overflow", OVERFLOW, Scope::Any),
+    ("x-queue-mode", Domain::Choice(&["default", "lazy"], "invalid_queue_mode"), CLASSIC),
+    ("x-queue-version", Domain::Count, CLASSIC),
+    ("x-single-active-consumer", Domain::Flag, Scope::Any),
+    ("x-quorum-initial-group-size", Domain::Count, QUORUM),
+    ("x-delivery-limit", Domain::Integer, QUORUM),
+    ("x-max-age", Domain::Text, Scope::Streams),
+    ("x-stream-max-segment-size-bytes", Domain::Count, Scope::Streams),
+    ("x-initial-cluster-size", Domain::Count, Scope::Streams),
+    ("x-queue-leader-locator", LOCATOR, Scope::Any),
+];
+
+const CONSUMER_TIMEOUT: Known = ("x-consumer-timeout", Domain::Count, Scope::Any);
+
+const CONSUMER_ARGUMENTS: &[Known] = &[
+    ("x-priority", Domain::Integer, Scope::Any),
+    ("x-cancel-on-ha-failover", Domain::Flag, Scope::Any),
+    ("x-stream-offset", Domain::Integer, Scope::Streams),
+];
+
+pub fn queue_kind(arguments: Table<'_>, queue: Resource<'_>) -> Outcome<QueueKind> {
+    const NAME: &str = "x-queue-type";
+    match arguments.get(NAME) {
+        None | Some(Value::String(b"classic")) => Ok(QueueKind::Classic),
+        Some(Value::String(b"quorum")) => Ok(QueueKind::Quorum),
+        Some(Value::String(b"stream")) => {
+            Err(queue.invalid_argument(NAME, "streams are not supported; declare a classic or a quorum queue"))
+        }
+        Some(Value::String(other)) => {
+            Err(queue.invalid_argument(NAME, format_args!("unsupported queue type '{}'", other.as_bstr())))
+        }
+        Some(other) => Err(queue.invalid_argument(NAME, unacceptable(other))),
+    }
+}
+
+pub fn kind_name(kind: QueueKind) -> &'static str {
+    if kind == QueueKind::Quorum { "quorum" } else { "classic" }
+}
+
+pub fn queue_rules(arguments: Table<'_>, kind: QueueKind, queue: Resource<'_>) -> Outcome<QueueRules> {
+    check(QUEUE_ARGUMENTS, arguments, kind, queue)?;
+    check(&[CONSUMER_TIMEOUT], arguments, kind, queue)?;
+    let text = |name| arguments.get(name).and_then(|value| value.as_bytes());
+    let dead_letter = match (text("x-dead-letter-exchange"), text("x-dead-letter-routing-key")) {
+        (Some(exchange), key) => Some(DeadLetterRoute { exchange: exchange.into(), key: key.map(Name::from) }),
+        (None, None) => None,
+        (None, _) => return Err(queue.invalid_argument("x-dead-letter-routing-key", "routing_key_but_no_dlx_defined")),
+    };
+    let delivery_limit = match arguments.get("x-delivery-limit") {
+        Some(_) => count(arguments, "x-delivery-limit").map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+        // With nowhere to send a message, a limit that the user never set would destroy it.
+        None => (kind == QueueKind::Quorum && dead_letter.is_some()).then_some(DEFAULT_DELIVERY_LIMIT),
+    };
+    Ok(QueueRules {
+        max_length: count(arguments, "x-max-length"),
+        max_bytes: count(arguments, "x-max-length-bytes"),
+        overflow: match text("x-overflow") {
+            Some(b"reject-publish") => Overflow::Reject,
+            Some(b"reject-publish-dlx") => Overflow::RejectAndDeadLetter,
+            _ => Overflow::DropHead,
+        },
+        message_ttl_ms: count(arguments, "x-message-ttl"),
+        expires_ms: count(arguments, "x-expires"),
+        max_priority: count(arguments, "x-max-priority").map_or(0, |most| most as u8),
+        dead_letter,
+        single_active_consumer: is_set(arguments, "x-single-active-consumer"),
+        delivery_limit,
+    })
+}
+
+pub fn consumer_timeout_ms(queue_arguments: &[u8]) -> Option<Millis> {
+    count(Table::from_validated(queue_arguments), CONSUMER_TIMEOUT.0)
+}
+
+pub fn consumer_priority(arguments: Table<'_>, kind: QueueKind, queue: Resource<'_>) -> Outcome<i32> {
+    check(CONSUMER_ARGUMENTS, arguments, kind, queue)?;
+    let priority = arguments.get("x-priority").and_then(|value| value.as_i64()).unwrap_or(0);
+    Ok(priority.clamp(i32::MIN.into(), i32::MAX.into()) as i32)
+}
+
+/// The name of the exchange that takes what this one cannot route.
+pub fn alternate(arguments: Table<'_>, exchange: Resource<'_>) -> Outcome<Option<Name>> {
+    const NAME: &str = "alternate-exchange";
+    let Some(value) = arguments.get(NAME) else { return Ok(None) };
+    Domain::ShortText.check(value).map_err(|reason| exchange.invalid_argument(NAME, reason))?;
+    Ok(value.as_bytes().map(Name::from))
+}
+
+fn is_set(arguments: Table<'_>, name: &str) -> bool {
+    arguments.get(name).and_then(|value| value.as_bool()) == Some(true)
+}
+
+fn count(arguments: Table<'_>, name: &str) -> Option<u64> {
+    arguments.get(name)?.as_i64()?.try_into().ok()
+}
+
+fn check(known: &[Known], arguments: Table<'_>, kind: QueueKind, queue: Resource<'_>) -> Outcome {
+    for &(name, domain, scope) in known {
+        let Some(value) = arguments.get(name) else { continue };
+        if scope != Scope::Any && scope != Scope::Only(kind) {
+            let kind = kind_name(kind);
+            return Err(fault!(
+                PreconditionFailed,
+                "invalid arg '{name}' for {queue} of queue type rabbit_{kind}_queue"
+            ));
+        }
+        domain.check(value).map_err(|reason| queue.invalid_argument(name, reason))?;
+    }
+    Ok(())
+}
+
+impl Domain {
+    /// The error is RabbitMQ's term for what is wrong.
+    fn check(self, value: Value<'_>) -> Result<(), String> {
+        match (self, value, value.as_i64()) {
+            (Self::Flag, Value::Bool(_), _) | (Self::Text, Value::String(_), _) | (Self::Integer, _, Some(_)) => Ok(()),
+            (Self::ShortText, Value::String(text), _) if text.len() <= MAX_SHORT_STRING_BYTES => Ok(()),
+            (Self::ShortText, Value::String(_), _) => Err(format!("longer than {MAX_SHORT_STRING_BYTES} bytes")),
+            (Self::Choice(words, _), Value::String(word), _) if words.iter().any(|known| known.as_bytes() == word) => {
+                Ok(())
+            }
+            (Self::Choice(_, reason), Value::String(_), _) => Err(reason.into()),
+            (Self::Lifetime, _, Some(0)) => Err("{value_zero,0}".into()),
+            (Self::Ttl | Self::Lifetime, _, Some(number)) => ttl_ms(number).map(drop),
+            (Self::Priority, _, Some(number @ 256..)) => Err(format!("{{max_value_exceeded,{number}}}")),
+            (Self::Count | Self::Priority, _, Some(number)) => non_negative(number).map(drop),
+            _ => Err(unacceptable(value)),
+        }
+    }
+}
+
+pub fn ttl_ms(number: i64) -> Result<Millis, String> {
+    if number > LONGEST_TTL_MS { Err(format!("{{value_too_large,{number}}}")) } else { non_negative(number) }
+}
+
+fn non_negative(number: i64) -> Result<u64, String> {
+    number.try_into().map_err(|_| format!("{{value_negative,{number}}}"))
+}
+
+pub fn unacceptable(value: Value<'_>) -> String {
+    format!("{{unacceptable_type,{}}}", type_name(value))
+}
+
+pub fn check_same_for_queue(received: Table<'_>, current: &[u8], queue: Resource<'_>) -> Outcome {
+    QUEUE_ARGUMENTS.iter().try_for_each(|(name, ..)| check_same(name, received, current, queue))
+}
+
+/// Integers of different widths are the same if their values are.
+pub fn check_same(name: &str, received: Table<'_>, current: &[u8], resource: Resource<'_>) -> Outcome {
+    match (received.get(name), Table::from_validated(current).get(name)) {
+        (received, current) if received == current => Ok(()),
+        (Some(received), Some(current)) if is_comparable(received, current) => {
+            resource.check_same(name, shown(received), shown(current))
+        }
+        (received, current) => Err(resource.inequivalent(name, described(received), described(current))),
+    }
+}
+
+fn is_comparable(a: Value<'_>, b: Value<'_>) -> bool {
+    type_name(a) == type_name(b) || (a.as_i64().is_some() && b.as_i64().is_some())
+}
+
+fn described(value: Option<Value<'_>>) -> String {
+    value.map_or("none".into(), |value| format!("the value '{}' of type '{}'", shown(value), type_name(value)))
+}
+
+pub fn shown(value: Value<'_>) -> String {
+    let number = value.as_i64().map(|number| number.to_string());
+    let flag = || value.as_bool().map(|flag| flag.to_string());
+    let text = || value.as_bytes().map(|text| text.as_bstr().to_string());
+    number.or_else(flag).or_else(text).unwrap_or_else(|| format!("{value:?}"))
+}
+
+/// RabbitMQ's name for the type of a field.
+pub fn type_name(value: Value<'_>) -> &'static str {
+    match value {
+        Value::Bool(_) => "bool",
+        Value::I8(_) => "byte",
+        Value::U8(_) => "unsignedbyte",
+        Value::I16(_) | Value::SpecI16(_) => "short",
+        Value::U16(_) => "unsignedshort",
+        Value::I32(_) => "signedint",
+        Value::U32(_) => "unsignedint",
+        Value::I64(_) | Value::SpecI64(_) => "long",
+        Value::F32(_) => "float",
+        Value::F64(_) => "double",
+        Value::Decimal { .. } => "decimal",
+        Value::String(_) => "longstr",
+        Value::Bytes(_) => "binary",
+        Value::Timestamp(_) => "timestamp",
+        Value::Array(_) => "array",
+        Value::Table(_) => "table",
+        Value::Void => "void",
+    }
+}
+
+/// The table in the order of its names, so that equal arguments are equal bytes.
+pub fn sorted(arguments: Table<'_>) -> Name {
+    let mut fields: Vec<_> = arguments.iter().collect();
+    fields.sort_by_key(|&(name, _)| name);
+    let mut raw = Vec::with_capacity(arguments.raw().len());
+    fields.into_iter().for_each(|(name, value)| write_field(&mut raw, name, value));
+    raw.into()
+}

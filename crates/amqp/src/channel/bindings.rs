@@ -1,0 +1,134 @@
+//! Binding and unbinding, of queues and of exchanges.
+
+use corelane_core::{Binding, Change, Destination, ExchangeKind, Name, QueueId, ReplayFilter, Terms};
+use corelane_wire::amqp::types::ShortString;
+use corelane_wire::amqp::{AMQPClass, Table, Value};
+
+use super::exchanges::check_not_default;
+use super::{Call, Progress, Step};
+use crate::arguments::{self, shown, type_name};
+use crate::fault::{Outcome, fault};
+use crate::names::{self, Resource};
+
+const REPLAY_RETAINED: &str = "x-replay-retained";
+
+/// The retained messages that a new binding has asked for.
+pub struct Replay {
+    queue: QueueId,
+    key: Name,
+}
+
+pub(super) fn to_exchange(
+    source: &ShortString,
+    target: &ShortString,
+    key: &ShortString,
+    arguments: Table<'_>,
+) -> Binding {
+    Binding {
+        source: names::read(source),
+        destination: Destination::Exchange(names::read(target)),
+        key: key.as_str().as_bytes().into(),
+        arguments: arguments::sorted(arguments),
+    }
+}
+
+impl Call<'_, '_> {
+    /// With neither a queue nor a key, both are the name of the last queue declared.
+    pub(super) fn binding_to_queue(
+        &self,
+        source: &ShortString,
+        queue: &ShortString,
+        key: &ShortString,
+        arguments: Table<'_>,
+    ) -> Outcome<Binding> {
+        let (name, key) = (self.queue_name(queue)?, key.as_str());
+        Ok(Binding {
+            source: names::read(source),
+            key: if queue.as_str().is_empty() && key.is_empty() { name.clone() } else { key.as_bytes().into() },
+            destination: Destination::Queue(name),
+            arguments: arguments::sorted(arguments),
+        })
+    }
+
+    pub(super) fn bind(&mut self, binding: Binding, reply: Option<AMQPClass>) -> Progress {
+        let (vhost, arguments) = (self.vhost(), Table::from_validated(&binding.arguments));
+        check_ends(&binding)?;
+        let source = vhost.exchange(&binding.source);
+        let source = source.ok_or_else(|| Resource::exchange(&binding.source, vhost).not_found())?;
+        let queue = match &binding.destination {
+            Destination::Queue(name) => Some(self.usable_queue(name)?.id),
+            Destination::Exchange(name) if vhost.exchange(name).is_some() => None,
+            Destination::Exchange(name) => return Err(Resource::exchange(name, vhost).not_found()),
+        };
+        if source.spec.kind == ExchangeKind::Headers {
+            check_match_mode(arguments)?;
+        }
+        let replay = self.replay_for(&binding, queue)?;
+        if source.has_binding(&binding) {
+            return self.finish(reply);
+        }
+        let step = match replay {
+            Some(replay) => Step::Replay(replay, reply),
+            None => Step::Reply(reply),
+        };
+        self.change(Change::Bind(binding), step)
+    }
+
+    fn replay_for(&self, binding: &Binding, queue: Option<QueueId>) -> Outcome<Option<Replay>> {
+        let Some(value) = Table::from_validated(&binding.arguments).get(REPLAY_RETAINED) else { return Ok(None) };
+        let source = Resource::exchange(&binding.source, self.vhost());
+        let mqtt_exchange = &self.cx.hub.local.node.settings.mqtt_exchange;
+        match (value.as_bool(), queue) {
+            (None, _) => Err(source.invalid_argument(REPLAY_RETAINED, arguments::unacceptable(value))),
+            (Some(false), _) => Ok(None),
+            (_, Some(queue)) if *binding.source == *mqtt_exchange.as_bytes() => {
+                Ok(Some(Replay { queue, key: binding.key.clone() }))
+            }
+            _ => {
+                let reason = format_args!("only a queue that is bound to '{mqtt_exchange}' can get retained messages");
+                Err(source.invalid_argument(REPLAY_RETAINED, reason))
+            }
+        }
+    }
+
+    pub(super) fn replay(&mut self, Replay { queue, key }: Replay, reply: Option<AMQPClass>) -> Progress {
+        self.cx.hub.replay_retained(queue, ReplayFilter::Binding(key), Terms::UNCHANGED);
+        self.finish_everywhere(reply)
+    }
+
+    pub(super) fn unbind(&mut self, binding: Binding, reply: Option<AMQPClass>) -> Progress {
+        check_ends(&binding)?;
+        if let Destination::Queue(name) = &binding.destination {
+            self.find_usable_queue(name)?;
+        }
+        if self.vhost().exchange(&binding.source).is_some_and(|source| source.has_binding(&binding)) {
+            self.change(Change::Unbind(binding), Step::Reply(reply))
+        } else {
+            self.finish(reply)
+        }
+    }
+}
+
+fn check_ends(binding: &Binding) -> Outcome {
+    if let Destination::Exchange(name) = &binding.destination {
+        check_not_default(name)?;
+    }
+    check_not_default(&binding.source)
+}
+
+fn check_match_mode(arguments: Table<'_>) -> Outcome {
+    match arguments.get("x-match") {
+        None | Some(Value::String(b"all" | b"any" | b"all-with-x" | b"any-with-x")) => Ok(()),
+        Some(mode @ Value::String(_)) => Err(fault!(
+            PreconditionFailed,
+            "Invalid x-match field value <<\"{}\">>; expected all, any, all-with-x, or any-with-x",
+            shown(mode)
+        )),
+        Some(other) => Err(fault!(
+            PreconditionFailed,
+            "Invalid x-match field type {} (value {}); expected longstr",
+            type_name(other),
+            shown(other)
+        )),
+    }
+}

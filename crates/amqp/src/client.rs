@@ -1,0 +1,74 @@
+//! What all the channels of an open connection have in common.
+
+use corelane_core::{Local, Name, QueueId, Settings, Token, VhostId};
+use corelane_wire::amqp::{self, AMQPClass};
+
+use crate::fault::{Outcome, fault};
+
+/// What the client said about itself, and agreed to, in the handshake.
+#[derive(Clone, Copy, Default)]
+pub struct Profile {
+    pub user: &'static str,
+    pub channel_max: u16,
+    pub frame_max: u32,
+    pub heartbeat_s: u16,
+    pub hears_cancel: bool,
+    pub hears_blocked: bool,
+}
+
+pub struct Client {
+    pub token: Token,
+    pub vhost: VhostId,
+    pub profile: Profile,
+    /// Some may have been deleted since.
+    pub exclusive_queues: Vec<(Name, QueueId)>,
+    /// The channels that owe a confirm or a commit-ok.
+    pub owing_channels: Vec<u16>,
+    pub allowance: Allowance,
+}
+
+impl Client {
+    pub fn new(token: Token, vhost: VhostId, profile: Profile, settings: &Settings) -> Self {
+        let limit_bytes = (settings.memory_limit_bytes / 8).max(2 * settings.max_message_bytes + (1 << 20));
+        let allowance = Allowance { used_bytes: 0, limit_bytes };
+        Self { token, vhost, profile, exclusive_queues: Vec::new(), owing_channels: Vec::new(), allowance }
+    }
+}
+
+/// Bounds the memory in one client's half-sent messages and uncommitted transactions, which cannot go to disk.
+pub struct Allowance {
+    used_bytes: usize,
+    limit_bytes: usize,
+}
+
+impl Allowance {
+    /// The bytes are counted even if they are too many.
+    #[inline]
+    pub fn take(&mut self, bytes: usize) -> Outcome {
+        self.used_bytes += bytes;
+        if self.used_bytes > self.limit_bytes {
+            let limit = self.limit_bytes;
+            return Err(fault!(ResourceError, "unfinished messages and transactions hold more than {limit} bytes"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn give_back(&mut self, bytes: usize) {
+        self.used_bytes -= bytes;
+    }
+}
+
+pub fn send(local: &mut Local, token: Token, channel: u16, method: &AMQPClass) {
+    local.ports.write(token, |out| amqp::write_method(out.tail(), channel, method));
+}
+
+/// Makes a method from its class, its name and its fields: `method!(Basic, basic::CancelOk { consumer_tag })`.
+macro_rules! method {
+    ($class:ident, $module:ident::$name:ident { $($fields:tt)* }) => {{
+        use corelane_wire::amqp::{AMQPClass, protocol::$module};
+        AMQPClass::$class($module::AMQPMethod::$name($module::$name { $($fields)* }))
+    }};
+}
+
+pub(crate) use method;

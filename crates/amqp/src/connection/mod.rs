@@ -1,0 +1,278 @@
+//! One connection's life: the handshake, its frames while it is open, and the ways in which it ends.
+
+mod channels;
+mod handshake;
+
+use corelane_core::{Answer, Cx, Farewell, Flow, Millis, NEVER, Query, Skim, Timer, Token};
+use corelane_wire::amqp::protocol::connection::AMQPMethod;
+use corelane_wire::amqp::{self, AMQPClass, FRAME_OVERHEAD, Frame, FrameKind, Method, PROTOCOL_HEADER, ReplyCode};
+
+use crate::channel::Shared;
+use crate::client::{method, send};
+use crate::fault::{Fault, Outcome, Report, fault};
+use channels::Channels;
+use handshake::{FRAME_MAX, Handshake, Progress};
+
+const CLOSE_OK_TIMEOUT_MS: Millis = 3000;
+
+enum Phase {
+    AwaitingHeader,
+    Handshake(Handshake),
+    Open(Channels),
+    /// The client has said close, and gets its close-ok when its exclusive queues have gone.
+    Leaving,
+    /// The router has said close, and ignores all but the reply.
+    Closing,
+}
+
+pub struct Connection {
+    token: Token,
+    phase: Phase,
+    frame_max: u32,
+    /// When the next heartbeat is due or, while closing, when the wait for close-ok ends.
+    due_at: Millis,
+}
+
+impl Connection {
+    pub fn new(token: Token) -> Self {
+        Self { token, phase: Phase::AwaitingHeader, frame_max: FRAME_MAX, due_at: NEVER }
+    }
+
+    pub fn handle_input(&mut self, input: &mut &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Flow {
+        let flow = self.read_frames(input, shared, cx);
+        // Once for all of the input, so that one confirm covers many publishes.
+        if self.send_receipts(shared, cx) {
+            cx.hub.local.ports.await_receipts(self.token);
+        }
+        flow
+    }
+
+    fn read_frames(&mut self, input: &mut &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Flow {
+        while cx.hub.local.ports.may_read(self.token) {
+            if let Phase::AwaitingHeader = self.phase {
+                let Some(header) = input.split_off(..PROTOCOL_HEADER.len()) else {
+                    return Flow::Needs(PROTOCOL_HEADER.len());
+                };
+                self.handle_header(header, cx);
+                continue;
+            }
+            match amqp::frame(input, self.frame_max) {
+                Ok(Some(frame)) => {
+                    *input = &input[frame.total_len..];
+                    if let Err(fault) = self.handle_frame(frame, input, shared, cx) {
+                        self.fail(fault, shared, cx);
+                    }
+                }
+                Ok(None) => return Flow::Needs(frame_len(input)),
+                // Where the next frame starts is unknown, so a close-ok could not be found.
+                Err(error) => self.abort(error.into(), shared, cx),
+            }
+        }
+        Flow::Stopped
+    }
+
+    fn handle_header(&mut self, header: &[u8], cx: &mut Cx<'_>) {
+        let local = &mut cx.hub.local;
+        // Some clients that speak 0-9-1 announce it in the form of 0-9.
+        if header == PROTOCOL_HEADER || header == b"AMQP\x01\x01\x00\x09" {
+            self.phase = Phase::Handshake(Handshake::start(self.token, local));
+        } else {
+            tracing::info!(
+                "{} connected to the AMQP port, but not with AMQP 0-9-1",
+                local.ports.peer(self.token).address
+            );
+            local.ports.write(self.token, |out| out.tail().extend_from_slice(PROTOCOL_HEADER));
+            local.ports.close(self.token);
+        }
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, frame: Frame<'_>, rest: &mut &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Outcome {
+        match (&mut self.phase, frame.kind, frame.channel) {
+            (_, FrameKind::Heartbeat, 0) => Ok(()),
+            (Phase::Open(channels), _, 1..) => channels.handle_frame(frame, rest, shared, cx),
+            (_, FrameKind::Method, 0) => {
+                let ids = Method::parse(frame.payload)?.ids();
+                self.handle_method(frame.payload, shared, cx).map_err(|fault| fault.caused_by(ids))
+            }
+            (Phase::Handshake(handshake), _, 1..) => {
+                Err(fault!(ChannelError, "unexpected frame on a channel in connection state {}", handshake.name()))
+            }
+            _ => Err(fault!(UnexpectedFrame, "content on channel 0")),
+        }
+    }
+
+    fn handle_method(&mut self, payload: &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Outcome {
+        match (&self.phase, amqp::parse_method(payload)?) {
+            (_, AMQPClass::Connection(AMQPMethod::Close(_))) => {
+                self.send_receipts(shared, cx);
+                if !self.release(Some(self.token), shared, cx) {
+                    self.confirm_close(cx);
+                }
+            }
+            (Phase::Closing, AMQPClass::Connection(AMQPMethod::CloseOk(_))) => cx.hub.local.ports.close(self.token),
+            (Phase::Handshake(handshake), method) => match handshake.advance(self.token, &method, payload, cx)? {
+                Progress::Next(handshake) => self.phase = Phase::Handshake(handshake),
+                Progress::Open(client) => {
+                    self.frame_max = client.profile.frame_max;
+                    self.plan_heartbeat(client.profile.heartbeat_s, cx);
+                    self.phase = Phase::Open(Channels::new(client));
+                }
+            },
+            // Passwords do not expire, so there is nothing to renew.
+            (Phase::Open(_), AMQPClass::Connection(AMQPMethod::UpdateSecret(_))) => {
+                self.send(&method!(Connection, connection::UpdateSecretOk {}), cx);
+            }
+            (Phase::Open(_), _) => return Err(fault!(ChannelError, "unexpected method in connection state running")),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn skim(&mut self, input: &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Skim {
+        match (&mut self.phase, amqp::frame(input, self.frame_max)) {
+            (Phase::Open(channels), Ok(Some(frame))) => channels.skim(frame, shared, cx),
+            _ => Skim::Stop,
+        }
+    }
+
+    pub fn handle_answer(&mut self, answer: Answer, shared: &mut Shared, cx: &mut Cx<'_>) {
+        match &mut self.phase {
+            Phase::Open(channels) => {
+                if let Err(fault) = channels.handle_answer(answer, shared, cx) {
+                    self.fail(fault, shared, cx);
+                }
+            }
+            Phase::Leaving => self.confirm_close(cx),
+            _ => channels::discard(answer, cx.hub),
+        }
+    }
+
+    pub fn handle_cancelled(&mut self, channel: u16, consumer: u32, shared: &mut Shared, cx: &mut Cx<'_>) {
+        if let Phase::Open(channels) = &mut self.phase
+            && let Some(mut call) = channels.call(channel, shared, cx)
+        {
+            call.handle_cancelled(consumer);
+        }
+    }
+
+    pub fn handle_blocked(&mut self, is_blocked: bool, cx: &mut Cx<'_>) {
+        if !matches!(&self.phase, Phase::Open(channels) if channels.client.profile.hears_blocked) {
+            return;
+        }
+        let notice = if is_blocked {
+            method!(Connection, connection::Blocked { reason: "low on disk".into() })
+        } else {
+            method!(Connection, connection::Unblocked {})
+        };
+        self.send(&notice, cx);
+    }
+
+    /// Sends the confirms and commit-oks that are due. True if more are owed.
+    pub fn send_receipts(&mut self, shared: &mut Shared, cx: &mut Cx<'_>) -> bool {
+        match &mut self.phase {
+            Phase::Open(channels) => channels.send_receipts(shared, cx),
+            _ => false,
+        }
+    }
+
+    pub fn handle_timer(&mut self, shared: &mut Shared, cx: &mut Cx<'_>) {
+        let is_due = self.due_at <= cx.hub.local.now;
+        match &mut self.phase {
+            Phase::Open(channels) => {
+                channels.check_ack_timeouts(shared, cx);
+                if is_due {
+                    let heartbeat_s = channels.client.profile.heartbeat_s;
+                    cx.hub.local.ports.write(self.token, |out| amqp::write_heartbeat(out.tail()));
+                    return self.plan_heartbeat(heartbeat_s, cx);
+                }
+            }
+            Phase::Closing if is_due => return cx.hub.local.ports.close(self.token),
+            Phase::Closing => {}
+            _ => return,
+        }
+        self.wake_at(self.due_at, cx);
+    }
+
+    fn plan_heartbeat(&mut self, heartbeat_s: u16, cx: &mut Cx<'_>) {
+        if heartbeat_s > 0 {
+            self.wake_at(cx.hub.local.now + Millis::from(heartbeat_s) * 500, cx);
+        }
+    }
+
+    fn wake_at(&mut self, at: Millis, cx: &mut Cx<'_>) {
+        self.due_at = at;
+        if at != NEVER {
+            cx.hub.local.timers.wake_by(Timer::Connection(self.token), at);
+        }
+    }
+
+    pub fn handle_farewell(&mut self, why: Farewell, shared: &mut Shared, cx: &mut Cx<'_>) {
+        let fault = match why {
+            Farewell::Silence => fault!(ConnectionForced, "missed heartbeats from client"),
+            Farewell::Shutdown => fault!(ConnectionForced, "broker forced connection closure with reason 'shutdown'"),
+        };
+        match self.phase {
+            Phase::Open(_) => self.abort(fault, shared, cx),
+            Phase::Leaving => self.confirm_close(cx),
+            _ => cx.hub.local.ports.close(self.token),
+        }
+    }
+
+    /// Tells the client what is wrong, and waits briefly for its close-ok.
+    #[cold]
+    fn fail(&mut self, fault: Fault, shared: &mut Shared, cx: &mut Cx<'_>) {
+        if let Phase::Closing = self.phase {
+            return;
+        }
+        self.send_receipts(shared, cx);
+        self.release(None, shared, cx);
+        self.phase = Phase::Closing;
+        let Report { code, text: reply_text, cause: (class_id, method_id) } = fault.into_report();
+        // A refused login is in the log already, with its reason. A shutdown would fill it.
+        let address = cx.hub.local.ports.peer(self.token).address;
+        if matches!(code, ReplyCode::AccessRefused | ReplyCode::ConnectionForced) {
+            tracing::debug!("closing the AMQP connection from {address}: {:?}", reply_text.as_str());
+        } else {
+            tracing::warn!("closing the AMQP connection from {address}: {:?}", reply_text.as_str());
+        }
+        let reply_code = code.code();
+        self.send(&method!(Connection, connection::Close { reply_code, reply_text, class_id, method_id }), cx);
+        self.wake_at(cx.hub.local.now + CLOSE_OK_TIMEOUT_MS, cx);
+    }
+
+    fn abort(&mut self, fault: Fault, shared: &mut Shared, cx: &mut Cx<'_>) {
+        self.fail(fault, shared, cx);
+        cx.hub.local.ports.close(self.token);
+    }
+
+    fn confirm_close(&mut self, cx: &mut Cx<'_>) {
+        self.phase = Phase::Closing;
+        self.send(&method!(Connection, connection::CloseOk {}), cx);
+        cx.hub.local.gate(self.token);
+        cx.hub.local.ports.close(self.token);
+    }
+
+    /// Gives up the channels and the exclusive queues. True if the `waiter` will be told when the last has gone.
+    pub fn release(&mut self, waiter: Option<Token>, shared: &mut Shared, cx: &mut Cx<'_>) -> bool {
+        let Phase::Open(channels) = std::mem::replace(&mut self.phase, Phase::Leaving) else { return false };
+        let queues = channels.release(shared, cx).exclusive_queues;
+        for (index, (_, queue)) in queues.iter().enumerate() {
+            let waiter = waiter.filter(|_| index + 1 == queues.len());
+            cx.hub.ask(waiter, *queue, Query::Delete { if_unused: false, if_empty: false });
+        }
+        waiter.is_some() && !queues.is_empty()
+    }
+
+    fn send(&self, method: &AMQPClass, cx: &mut Cx<'_>) {
+        send(&mut cx.hub.local, self.token, 0, method);
+    }
+}
+
+/// The length of the frame that `input` begins, as far as that can be told yet.
+fn frame_len(input: &[u8]) -> usize {
+    match *input {
+        [_, _, _, a, b, c, d, ..] => u32::from_be_bytes([a, b, c, d]) as usize + FRAME_OVERHEAD,
+        _ => FRAME_OVERHEAD - 1,
+    }
+}

@@ -1,0 +1,182 @@
+//! The half of AMQP that writes deliveries: the consumers on this shard, and a window for each channel.
+
+mod unacked;
+mod window;
+
+use corelane_core::translate::Translator;
+use corelane_core::{
+    ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, Protocol, QueueId,
+    Settings, Token,
+};
+use corelane_wire::amqp::{Deliver, GetOk, Properties, Table, Value, write_field};
+use slab::Slab;
+
+pub use unacked::Pending;
+pub use window::{Address, Manner, Window};
+
+#[derive(Clone, Copy)]
+pub struct WindowId(usize);
+
+/// What a client asks for with `basic.consume`.
+pub struct Subscription {
+    pub tag: Box<[u8]>,
+    pub window: WindowId,
+    pub manner: Manner,
+    pub terms: ConsumerTerms,
+}
+
+struct Consumer {
+    key: ConsumerKey,
+    subscription: Subscription,
+    /// The client has its consume-ok.
+    is_started: bool,
+}
+
+pub struct Deliveries {
+    consumers: Slab<Consumer>,
+    windows: Slab<Window>,
+    /// By token, the consumers that have refused an offer because their connection's output was full.
+    awaiting_room: Vec<Vec<ConsumerKey>>,
+    presenter: Presenter,
+}
+
+impl Outlet for Deliveries {
+    #[inline]
+    fn offer(&mut self, index: u32, delivery: &Delivery<'_>, local: &mut Local) -> Offer {
+        let Some(&Consumer { key, ref subscription, is_started: true }) = self.consumers.get(index as usize) else {
+            return Offer::Full;
+        };
+        let (window, manner) = (&mut self.windows[subscription.window.0], subscription.manner);
+        if !manner.no_ack && !window.has_credit() {
+            window.awaiting_credit.push(key);
+            return Offer::Full;
+        }
+        if !local.ports.has_room(window.address.token) {
+            self.awaiting_room[window.address.token as usize].push(key);
+            return Offer::Full;
+        }
+        let delivery_tag = window.enter(delivery, manner, true, local);
+        let message = self.presenter.present(delivery, manner);
+        let deliver = Deliver {
+            consumer_tag: &subscription.tag,
+            delivery_tag,
+            redelivered: delivery.earlier_deliveries > 0,
+            exchange: message.exchange,
+            routing_key: message.name,
+        };
+        window.address.write(&message, local, |out, channel| deliver.write(out, channel));
+        if manner.no_ack { Offer::Settled } else { Offer::Unacked }
+    }
+}
+
+impl Deliveries {
+    pub fn new(settings: &Settings) -> Self {
+        let presenter = Presenter { mqtt_exchange: settings.mqtt_exchange.clone(), ..Presenter::default() };
+        Self { consumers: Slab::new(), windows: Slab::new(), awaiting_room: Vec::new(), presenter }
+    }
+
+    pub fn open_window(&mut self, address: Address) -> WindowId {
+        let tokens = self.awaiting_room.len().max(address.token as usize + 1);
+        self.awaiting_room.resize_with(tokens, Vec::new);
+        WindowId(self.windows.insert(Window::new(address)))
+    }
+
+    #[inline]
+    pub fn window(&mut self, id: WindowId) -> &mut Window {
+        &mut self.windows[id.0]
+    }
+
+    /// Its consumers have been cancelled.
+    pub fn close_window(&mut self, id: WindowId, hub: &mut Hub) {
+        self.windows.remove(id.0).requeue_all(hub);
+    }
+
+    /// Adds a consumer, which takes nothing until it is started. Returns its index.
+    pub fn consume(&mut self, waiter: Option<Token>, queue: QueueId, subscription: Subscription, hub: &mut Hub) -> u32 {
+        let outlet = OutletId { protocol: Protocol::Amqp, index: self.consumers.vacant_key() as u32 };
+        let key = hub.consume(waiter, queue, outlet, subscription.terms);
+        self.consumers.insert(Consumer { key, subscription, is_started: false }) as u32
+    }
+
+    pub fn start(&mut self, index: u32, hub: &mut Hub) {
+        let consumer = &mut self.consumers[index as usize];
+        consumer.is_started = true;
+        hub.resume(consumer.key);
+    }
+
+    pub fn tag(&self, index: u32) -> &[u8] {
+        &self.consumers[index as usize].subscription.tag
+    }
+
+    pub fn cancel(&mut self, index: u32, hub: &mut Hub) {
+        let Consumer { key, subscription, .. } = self.consumers.remove(index as usize);
+        self.windows[subscription.window.0].awaiting_credit.retain(|&other| other != key);
+        hub.cancel(key);
+    }
+
+    /// `None` if the index belongs to another consumer by now, or to none.
+    pub fn address_of(&self, index: u32, key: ConsumerKey) -> Option<Address> {
+        let consumer = self.consumers.get(index as usize).filter(|consumer| consumer.key == key)?;
+        Some(self.windows[consumer.subscription.window.0].address)
+    }
+
+    /// Answers a `basic.get`.
+    pub fn hand_over(&mut self, window: WindowId, fetched: &Fetched, manner: Manner, local: &mut Local) {
+        let (window, &Fetched { queue, id, earlier_deliveries, .. }) = (&mut self.windows[window.0], fetched);
+        let delivery = Delivery { message: &fetched.stored.message(), queue, id, earlier_deliveries };
+        let message = self.presenter.present(&delivery, manner);
+        let get_ok = GetOk {
+            delivery_tag: window.enter(&delivery, manner, false, local),
+            redelivered: earlier_deliveries > 0,
+            exchange: message.exchange,
+            routing_key: message.name,
+            message_count: fetched.remaining.try_into().unwrap_or(u32::MAX),
+        };
+        window.address.write(&message, local, |out, channel| get_ok.write(out, channel));
+    }
+
+    pub fn handle_room(&mut self, token: Token, hub: &mut Hub) {
+        if let Some(keys) = self.awaiting_room.get_mut(token as usize).filter(|keys| !keys.is_empty()) {
+            // Whoever filled the output last time has had its turn.
+            keys.rotate_left(1);
+            keys.drain(..).for_each(|key| hub.resume(key));
+        }
+    }
+
+    pub fn forget_connection(&mut self, token: Token) {
+        if let Some(keys) = self.awaiting_room.get_mut(token as usize) {
+            *keys = Vec::new();
+        }
+    }
+}
+
+/// Puts a message into the form in which an AMQP client gets it, in buffers that the next one uses again.
+#[derive(Default)]
+struct Presenter {
+    mqtt_exchange: String,
+    translator: Translator,
+    headers: Vec<u8>,
+    properties: Vec<u8>,
+}
+
+impl Presenter {
+    #[inline]
+    fn present<'a>(&'a mut self, delivery: &Delivery<'a>, manner: Manner) -> Message<'a> {
+        const COUNT: &[u8] = b"x-delivery-count";
+        let mut message = self.translator.for_amqp(delivery.message, self.mqtt_exchange.as_bytes());
+        if manner.counts_deliveries
+            && delivery.earlier_deliveries > 0
+            && let Ok(properties) = Properties::parse(message.properties)
+        {
+            self.headers.clear();
+            let others = properties.headers.unwrap_or_default().iter().filter(|&(name, _)| name != COUNT);
+            others.for_each(|(name, value)| write_field(&mut self.headers, name, value));
+            write_field(&mut self.headers, COUNT, Value::I64(delivery.earlier_deliveries.into()));
+            self.properties.clear();
+            Properties { headers: Some(Table::from_validated(&self.headers)), ..properties }
+                .write(&mut self.properties);
+            message.properties = &self.properties;
+        }
+        message
+    }
+}

@@ -1,0 +1,147 @@
+//! The delivering half of one channel: its tags, what is unacknowledged, and its channel-wide prefetch.
+
+use corelane_core::{ConsumerKey, Delivery, Hub, Local, Message, Millis, NEVER, Settlement, Timer, Token};
+use corelane_wire::amqp;
+
+use super::unacked::{Pending, Unacked};
+
+/// Where a channel's frames go.
+#[derive(Clone, Copy)]
+pub struct Address {
+    pub token: Token,
+    pub channel: u16,
+    pub frame_max: u32,
+}
+
+impl Address {
+    /// Writes a method, and then an AMQP message as its content.
+    #[inline]
+    pub fn write(self, message: &Message<'_>, local: &mut Local, write_method: impl FnOnce(&mut Vec<u8>, u16)) {
+        local.ports.write(self.token, |out| {
+            let len = message.body.len();
+            write_method(out.tail(), self.channel);
+            amqp::write_content_header(out.tail(), self.channel, len as u64, message.properties);
+            let mut start = 0;
+            while start < len {
+                let end = len.min(start + amqp::max_body_chunk(self.frame_max));
+                amqp::write_body_head(out.tail(), self.channel, end - start);
+                message.write_body(start..end, out);
+                amqp::write_body_end(out.tail());
+                start = end;
+            }
+        });
+    }
+}
+
+/// How a consumer, or a `basic.get`, takes its messages.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub no_ack: bool,
+    pub timeout_ms: u32,
+    /// A quorum queue tells how often a message has been delivered before.
+    pub counts_deliveries: bool,
+}
+
+pub struct Window {
+    pub address: Address,
+    pub unacked: Unacked<Pending>,
+    last_tag: u64,
+    /// The limit on `pushed`, or 0 for none.
+    prefetch: u16,
+    /// Deliveries to consumers that have not been settled.
+    pushed: usize,
+    /// Consumers that have refused an offer because of `prefetch`.
+    pub(super) awaiting_credit: Vec<ConsumerKey>,
+    /// When the connection's timer will next make it look for an overdue acknowledgement.
+    checks_at: Millis,
+}
+
+impl Window {
+    pub(super) fn new(address: Address) -> Self {
+        let (unacked, awaiting_credit) = Default::default();
+        Self { address, unacked, last_tag: 0, prefetch: 0, pushed: 0, awaiting_credit, checks_at: NEVER }
+    }
+
+    pub fn has_prefetch(&self) -> bool {
+        self.prefetch > 0
+    }
+
+    pub fn set_prefetch(&mut self, prefetch: u16, hub: &mut Hub) {
+        self.prefetch = prefetch;
+        self.resume_consumers(hub);
+    }
+
+    #[inline]
+    pub(super) fn has_credit(&self) -> bool {
+        self.prefetch == 0 || self.pushed < usize::from(self.prefetch)
+    }
+
+    /// Gives a delivery its tag, and keeps it until it is acknowledged, if it will be.
+    #[inline]
+    pub(super) fn enter(&mut self, delivery: &Delivery<'_>, manner: Manner, is_pushed: bool, local: &mut Local) -> u64 {
+        self.last_tag += 1;
+        if !manner.no_ack {
+            let (tag, queue, id) = (self.last_tag, delivery.queue, delivery.id);
+            let pending = Pending { tag, queue, id, delivered_at: local.now, timeout_ms: manner.timeout_ms, is_pushed };
+            self.unacked.push(tag, pending);
+            self.pushed += usize::from(is_pushed);
+            self.check_by(pending.due_at(), local);
+        }
+        self.last_tag
+    }
+
+    #[inline]
+    fn check_by(&mut self, at: Millis, local: &mut Local) {
+        if at < self.checks_at {
+            self.checks_at = at;
+            local.timers.wake_by(Timer::Connection(self.address.token), at);
+        }
+    }
+
+    /// The oldest delivery, if its time is up. If not, the timer is set for it.
+    pub fn overdue(&mut self, local: &mut Local) -> Option<Pending> {
+        self.checks_at = NEVER;
+        let oldest = *self.unacked.oldest()?;
+        self.check_by(oldest.due_at(), local);
+        (oldest.due_at() <= local.now).then_some(oldest)
+    }
+
+    /// False, and no change, if the tag is unknown.
+    #[inline]
+    pub fn settle(&mut self, tag: u64, multiple: bool, settlement: Settlement, hub: &mut Hub) -> bool {
+        let is_known = self.unacked.remove(tag, multiple, |pending| {
+            self.pushed -= usize::from(pending.is_pushed);
+            hub.settle(pending.queue, pending.id, settlement);
+        });
+        self.resume_consumers(hub);
+        is_known
+    }
+
+    pub fn requeue_all(&mut self, hub: &mut Hub) {
+        self.settle(0, true, Settlement::Requeue, hub);
+    }
+
+    /// Settles a delivery that a transaction has taken out of `unacked`.
+    pub fn settle_removed(&mut self, pending: Pending, settlement: Settlement, hub: &mut Hub) {
+        self.pushed -= usize::from(pending.is_pushed);
+        hub.settle(pending.queue, pending.id, settlement);
+        self.resume_consumers(hub);
+    }
+
+    /// Undoes a transaction's acknowledgements.
+    pub fn restore(&mut self, removed: impl ExactSizeIterator<Item = Pending>, local: &mut Local) {
+        self.unacked.restore(removed.map(|pending| (pending.tag, pending)));
+        if let Some(oldest) = self.unacked.oldest() {
+            self.check_by(oldest.due_at(), local);
+        }
+    }
+
+    #[inline]
+    fn resume_consumers(&mut self, hub: &mut Hub) {
+        if !self.awaiting_credit.is_empty() && self.has_credit() {
+            // Whoever was first last time has had its turn.
+            self.awaiting_credit.rotate_left(1);
+            self.awaiting_credit.drain(..).for_each(|key| hub.resume(key));
+        }
+    }
+}
