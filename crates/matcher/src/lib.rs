@@ -1,4 +1,4 @@
-//! Topic matching for MQTT and AMQP.
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
