@@ -115,8 +115,15 @@ impl<'a, S: Syntax, const BRIDGED: bool> Levels<'a, S, BRIDGED> {
         } else if let Some(bytes) = self.name.last_chunk() {
             read(bytes) >> 8 >> (8 * (7 - rest.len()))
         } else {
-            rest.iter().rfold(0, |word, byte| word << 8 | u64::from(byte ^ S::SEPARATOR))
+            Self::word_of_tiny_name(rest)
         }
+    }
+
+    // Inlined, this loop is unrolled at every read and crowds the common case out of its registers.
+    #[cold]
+    #[inline(never)]
+    fn word_of_tiny_name(rest: &[u8]) -> u64 {
+        rest.iter().rfold(0, |word, byte| word << 8 | u64::from(byte ^ S::SEPARATOR))
     }
 
     /// The bytes of `word` before its first separator, and how many they are.

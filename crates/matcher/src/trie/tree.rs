@@ -111,7 +111,7 @@ impl Tree {
     pub fn literal_child(&self, parent: &Node, level: Level<'_>) -> Option<Id> {
         // Each kind of level gets its own copy of the search, so the short one is a comparison of two words.
         match level {
-            Level::Short(_) => self.search_literals(parent, level),
+            Level::Short(packed) => self.search_literals(parent, Level::Short(packed)),
             Level::Long(text) => self.long_literal_child(parent, text),
         }
     }
@@ -127,7 +127,7 @@ impl Tree {
             Literals::None => None,
             Literals::Only(child) => self.has_label(child, level).then_some(child),
             Literals::Table(table) => {
-                self.tables[table].iter_hash(hash(&self.hasher, level)).copied().find(|&id| self.has_label(id, level))
+                self.tables[table].find(hash(&self.hasher, level), |&id| self.has_label(id, level)).copied()
             }
         }
     }
@@ -136,7 +136,7 @@ impl Tree {
     pub fn has_label(&self, node: Id, level: Level<'_>) -> bool {
         let label = self.nodes[node].label;
         match level {
-            Level::Short(packed) => label.0 == packed,
+            Level::Short(packed) => (label.0.low ^ packed.low) | (label.0.high ^ packed.high) == 0,
             Level::Long(text) => label.long_id().is_some_and(|id| *self.long_labels[id] == *text),
         }
     }
