@@ -3,11 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
+pub use corelane_core::Token;
+pub use corelane_shard::Action;
 use corelane_wire::OutBuf;
-
-/// Names a connection on one shard. The engine chooses it, from a dense range, and may use it again
-/// after [`Engine::handle_closed`] or [`Engine::handle_detached`].
-pub type Token = u32;
 
 /// How a socket came to this shard.
 pub enum Arrival<Parcel> {
@@ -17,37 +15,21 @@ pub enum Arrival<Parcel> {
     Moved(Parcel),
 }
 
-/// What an engine asks of its driver. Actions for a connection that is gone are ignored.
-#[derive(Debug)]
-pub enum Action {
-    /// Write all of this, then call [`Engine::handle_sent`]. A connection has one send at a time.
-    Send(Token, OutBuf),
-    /// The connection is logged in and will not move, so the driver may read ahead.
-    Placed(Token),
-    /// Stop reading. Input that the driver already has may still arrive, and a dead peer is still noticed.
-    Pause(Token),
-    Resume(Token),
-    /// Close now, giving up a send that has not finished. What the kernel has taken still reaches the peer.
-    Close(Token),
-    /// Stop reading, call [`Engine::handle_detached`], and pass the socket to another shard. Asked only before
-    /// [`Action::Placed`], and with no send under way.
-    Move {
-        token: Token,
-        shard: usize,
-    },
-}
-
 /// One shard's work, as its driver sees it.
 ///
 /// A turn of the loop is `begin_turn`, any number of `handle_*` calls, `end_turn`, and `poll_action` until it
 /// is empty. `handle_*` may also be called between two polls. The driver then waits for a socket, its doorbell or
-/// the `deadline`.
+/// the `deadline`. The engine chooses each [`Token`], from a dense range, and may use it again after `handle_closed`
+/// or `handle_detached`.
 pub trait Engine {
     /// What travels with a socket to another shard.
     type Parcel: Send + 'static;
 
     fn begin_turn(&mut self, now: Instant);
     fn handle_open(&mut self, arrival: Arrival<Self::Parcel>) -> Token;
+    /// The connection is a WebSocket from a page that loopback did not serve, or through a proxy, so its address
+    /// says nothing about who is speaking. Called before any input.
+    fn handle_foreign_page(&mut self, _token: Token) {}
     fn handle_input(&mut self, token: Token, bytes: &[u8]);
     /// A send has finished, and its buffer comes back.
     fn handle_sent(&mut self, token: Token, buffer: OutBuf);

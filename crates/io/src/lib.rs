@@ -15,9 +15,11 @@ mod linger;
 mod listener;
 mod mailbox;
 mod outbox;
+mod router;
 mod shards;
 mod sockets;
 mod token_map;
+mod transport;
 #[cfg(target_os = "linux")]
 mod uring;
 
@@ -25,4 +27,9 @@ pub use doorbell::Doorbell;
 pub use driver::{Driver, DriverUnavailable, UnknownDriver};
 pub use engine::{Action, Arrival, Engine, Token};
 pub use listener::listen;
+pub use router::{Listener, Router, StartError};
 pub use shards::{RunningShards, Shards, default_shard_count, raise_descriptor_limit};
+pub use transport::{
+    CertificateError, CertificateFiles, Certificates, ClientCertificate, Renewal, Tls, Transport, TransportParcel,
+    Transports,
+};

@@ -1,0 +1,125 @@
+//! One core's world, and the control state machine that the cores share.
+//!
+//! Bytes, time and mail go into a [`Shard`], and [`Action`]s and mail come out. Nothing here touches a socket, a
+//! clock or a thread, so a test can run several shards from one seed.
+
+mod control;
+mod input;
+mod mail;
+mod output;
+mod restore;
+mod world;
+
+use corelane_core::{Farewell, Millis, Peer, Post, Token};
+use corelane_wire::OutBuf;
+use left_right::{ReadGuard, ReadHandle};
+
+pub use control::Control;
+pub use mail::{Mail, Mailbag};
+pub use output::Action;
+pub use restore::restore;
+
+use crate::control::Tables;
+use crate::world::World;
+
+/// What travels with a socket to the shard that owns its session.
+#[derive(Debug)]
+pub struct Parcel {
+    peer: Peer,
+    opened_at: Millis,
+    unread: Vec<u8>,
+}
+
+/// A turn is `begin_turn`, any number of `handle_*` calls, `end_turn`, and `poll_action` until it is empty.
+pub struct Shard {
+    tables: ReadHandle<Tables>,
+    world: World,
+}
+
+/// The tables are entered for one call at a time, because the control thread waits for their readers.
+fn enter(tables: &ReadHandle<Tables>) -> ReadGuard<'_, Tables> {
+    tables.enter().expect("the control state outlives the shards")
+}
+
+impl Shard {
+    pub fn begin_turn(&mut self, now: Millis) {
+        self.world.hub.local.now = now;
+    }
+
+    pub fn handle_open(&mut self, peer: Peer) -> Token {
+        self.handle_moved(Parcel { peer, opened_at: self.world.hub.local.now, unread: Vec::new() })
+    }
+
+    pub fn handle_moved(&mut self, parcel: Parcel) -> Token {
+        self.world.open(parcel, &enter(&self.tables).0)
+    }
+
+    /// The connection comes from a web page that is not trusted for being on this machine.
+    pub fn handle_foreign_page(&mut self, token: Token) {
+        self.world.hub.local.ports.distrust(token);
+    }
+
+    pub fn handle_input(&mut self, token: Token, bytes: &[u8]) {
+        let topology = &enter(&self.tables).0;
+        self.world.hub.local.stats.bytes_received.add(bytes.len() as u64);
+        self.world.feed(token, bytes, topology);
+        self.world.work(topology);
+    }
+
+    /// A send has finished, and its buffer comes back.
+    pub fn handle_sent(&mut self, token: Token, buffer: OutBuf) {
+        if self.world.finish_send(token, buffer) {
+            self.world.with_frontend(token, &enter(&self.tables).0, |frontend, cx| frontend.handle_room(token, cx));
+        }
+    }
+
+    /// The socket is closed, by either side.
+    pub fn handle_closed(&mut self, token: Token) {
+        self.world.lose_socket(token, &enter(&self.tables).0);
+    }
+
+    /// The socket has been taken away after [`Action::Move`].
+    pub fn handle_detached(&mut self, token: Token) -> Parcel {
+        self.world.remove(token, &enter(&self.tables).0)
+    }
+
+    pub fn handle_mail(&mut self, mail: Mail) {
+        self.world.handle_mail(mail, &enter(&self.tables).0);
+    }
+
+    pub fn end_turn(&mut self, post: &mut impl Post) {
+        self.world.end_turn(post, &enter(&self.tables).0);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.world.actions.pop_front()
+    }
+
+    /// When the next turn is due even if nothing happens. A time that has passed means at once.
+    pub fn deadline(&self) -> Option<Millis> {
+        let World { hub, mqtt, .. } = &self.world;
+        if hub.has_work() || mqtt.has_chores() { Some(0) } else { hub.local.timers.next() }
+    }
+
+    /// The first step of a clean stop: tells every client, and closes its connection.
+    pub fn dismiss_clients(&mut self) {
+        let topology = &enter(&self.tables).0;
+        self.world.is_stopping = true;
+        for token in 0..self.world.connections.len() as Token {
+            if self.world.hub.local.ports.contains(token) {
+                self.world.bid_farewell(token, Farewell::Shutdown, topology);
+            }
+        }
+    }
+
+    /// No connection is left, and all that this shard has sent or written has been answered.
+    pub fn is_quiet(&self) -> bool {
+        self.world.hub.local.ports.is_empty() && self.world.hub.is_settled()
+    }
+
+    /// The last step of a clean stop, once every shard is quiet. The turn that it is in must still be ended.
+    pub fn come_to_rest(&mut self) {
+        self.world.mqtt.come_to_rest(&mut self.world.hub.local);
+        self.world.hub.come_to_rest();
+    }
+}
