@@ -26,6 +26,8 @@ pub(crate) struct Compaction {
     merge_cursor: Option<ExtentKey>,
     /// The size of the index at which the next such pass starts.
     merge_at_bytes: usize,
+    /// `Index::pushed_bytes` when the pass started.
+    pushed_before_merge: u64,
     /// `Index::freed_bytes` and the space level at the last look at the files.
     surveyed: Option<(u64, Space)>,
     dead_file_bytes: u64,
@@ -39,6 +41,7 @@ impl Compaction {
             victims_cursor: FIRST_KEY,
             merge_cursor: (index.bytes() > sizes.index_slack_bytes).then_some(FIRST_KEY),
             merge_at_bytes: index.bytes() + sizes.index_slack_bytes,
+            pushed_before_merge: index.pushed_bytes,
             surveyed: None,
             dead_file_bytes: 0,
         }
@@ -76,6 +79,7 @@ impl Compaction {
         if self.merge_cursor.is_none() {
             self.merge_at_bytes = self.merge_at_bytes.min(index_bytes + self.sizes.index_slack_bytes);
             self.merge_cursor = (index_bytes > self.merge_at_bytes).then_some(FIRST_KEY);
+            self.pushed_before_merge = archive.index.pushed_bytes;
         }
         let surveyed = self.survey(volume, &archive.index);
         if !self.victims.is_empty() {
@@ -133,12 +137,16 @@ impl Compaction {
         let garbage: u64 = sparse.iter().map(|file| file.len - file.live_len()).sum();
         if !can_wait && (garbage >= tolerated || sparse.len() + tiny.len() >= MAX_TINY_FILES) {
             sparse.sort_by(|a, b| a.live_share.total_cmp(&b.live_share));
-            self.choose_victims(sparse.into_iter().chain(tiny), volume.room_bytes() / 2);
+            self.choose_victims(sparse.iter().chain(&tiny), volume.room_bytes() / 2);
+            // A tiny file alone would only become another, again and again.
+            if self.victims.len() == 1 && tiny.iter().any(|file| self.victims.contains(&file.number)) {
+                self.victims.clear();
+            }
         }
         false
     }
 
-    fn choose_victims(&mut self, candidates: impl Iterator<Item = Candidate>, room_bytes: u64) {
+    fn choose_victims<'a>(&mut self, candidates: impl Iterator<Item = &'a Candidate>, room_bytes: u64) {
         let mut copied = 0;
         for file in candidates {
             if copied < self.sizes.checkpoint_bytes as u64 && copied + file.live_len() <= room_bytes {
@@ -180,7 +188,9 @@ impl Compaction {
             ((group.len() > 1 && is_worth_it) || index.is_fragmented(&first)).then_some(group)
         })?;
         if self.merge_cursor.is_none() {
-            self.merge_at_bytes = archive.index.bytes() + self.sizes.index_slack_bytes;
+            // What came during the pass may be unmerged. Counting it would let the mark creep up under load.
+            let unseen_bytes = (archive.index.pushed_bytes - self.pushed_before_merge) as usize;
+            self.merge_at_bytes = archive.index.bytes().saturating_sub(unseen_bytes) + self.sizes.index_slack_bytes;
             self.surveyed = None;
         }
         Ok(())

@@ -17,7 +17,8 @@ pub(crate) fn claim<D: Disk>(volume: &mut Volume<D>) -> Result<(), Error> {
     volume.read(File::Format, 0, volume.len(File::Format).unwrap_or(0).min(4096), &mut bytes)?;
     let found = String::from_utf8_lossy(&bytes);
     if found == expected {
-        return Ok(());
+        // The process that wrote it may have been killed before it could sync.
+        return volume.sync(File::Format);
     }
     let version = found.lines().filter_map(|line| line.strip_prefix(LABEL)?.parse::<u32>().ok()).max();
     if let Some(version) = version.filter(|version| *version > FORMAT_VERSION && !found.contains(&line)) {

@@ -77,6 +77,8 @@ pub(crate) struct Index {
     pub files: BTreeMap<u64, LogFile>,
     /// Counts up as entries are found dead, so that compaction knows when to look again.
     pub freed_bytes: u64,
+    /// Counts up as checkpoints add to `bytes`.
+    pub pushed_bytes: u64,
 }
 
 impl Index {
@@ -216,6 +218,7 @@ impl Index {
             self.extents.reserve_exact(self.extents.len() / 8 + 64);
         }
         self.extents.push(extent);
+        self.pushed_bytes += size_of::<Extent>() as u64;
         self.count_in(&extent);
     }
 
@@ -241,7 +244,8 @@ impl Index {
                 && let Some(&earlier) = kept.last()
                 && self.extents[earlier].key() >= (extent.log, extent.first)
             {
-                let is_newer = extent.file > self.extents[earlier].file;
+                let is_newer =
+                    (extent.file, extent.offset) > (self.extents[earlier].file, self.extents[earlier].offset);
                 self.kill(if is_newer { earlier } else { at });
                 kept.pop_if(|_| is_newer);
             }

@@ -36,12 +36,21 @@ impl Journal {
         volume.create_synced(File::Journal, MAGIC)
     }
 
+    /// Blanks the first salt of a finished round. A recovery without a manifest would take that round for current.
+    pub fn retire<D: Disk>(volume: &mut Volume<D>) -> Result<(), Error> {
+        if Self::is_unused(volume) { Ok(()) } else { volume.write(File::Journal, START, &[0; 8]) }
+    }
+
     pub fn is_unused<D: Disk>(volume: &Volume<D>) -> bool {
         volume.len(File::Journal).unwrap_or(0) <= START
     }
 
     pub fn salt(&self) -> u64 {
         self.salt
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.written > START
     }
 
     pub fn len(&self) -> u64 {
@@ -96,7 +105,7 @@ impl Journal {
     pub fn prewrite<D: Disk>(&self, volume: &mut Volume<D>, step_bytes: u64, max_len: u64) -> Result<bool, Error> {
         let len = volume.len(File::Journal).unwrap_or(START);
         let step_bytes = step_bytes.min(self.written * 16);
-        if self.written == START || len >= max_len.min(self.written + step_bytes / 2) {
+        if !self.has_written() || len >= max_len.min(self.written + step_bytes / 2) {
             return Ok(false);
         }
         volume.write(File::Journal, len, &vec![0; step_bytes.min(max_len - len) as usize])?;

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use crate::key_run::{Run, RunReader, RunWriter};
 use crate::op::{KeyAction, KeyOp};
 use crate::volume::Volume;
-use crate::{Disk, Error};
+use crate::{Disk, Error, Space};
 
 /// A change's share of the tree and of the allocator.
 const CHANGE_OVERHEAD_BYTES: usize = 128;
@@ -21,6 +21,8 @@ pub(crate) struct Keys {
     pub runs: Vec<Run>,
     merge: Option<Merge>,
     wants_full_merge: bool,
+    /// The newest run and the space level at the last `reclaim`.
+    reclaimed: Option<(u64, Space)>,
     /// The runs that were merged, which the next checkpoint removes.
     pub obsolete_bytes: u64,
 }
@@ -84,8 +86,10 @@ impl Keys {
     }
 
     /// Asks for a merge of all runs, if that could free the space of deleted values.
-    pub fn reclaim(&mut self) {
-        self.wants_full_merge |= self.runs.iter().any(|run| run.deletions > 0);
+    pub fn reclaim(&mut self, space: Space) {
+        let now = self.runs.last().map(|run| (run.number, space));
+        let has_changed = std::mem::replace(&mut self.reclaimed, now) != now;
+        self.wants_full_merge |= has_changed && self.runs.iter().any(|run| run.deletions > 0);
     }
 
     /// Writes the changes as a new run.
@@ -139,7 +143,12 @@ impl Keys {
             },
         };
         if merge.advance(volume, step_bytes)? {
-            self.merge = Some(merge);
+            let output_bytes = 2 * merge.output.run.len;
+            if output_bytes <= volume.room_bytes() {
+                self.merge = Some(merge);
+            } else {
+                self.obsolete_bytes += output_bytes;
+            }
             return Ok(true);
         }
         let inputs = merge.first_run..merge.first_run + merge.inputs.len();
@@ -156,8 +165,9 @@ impl Keys {
         let is_full = std::mem::take(&mut self.wants_full_merge);
         let (mut len, mut changes, mut first) = (0, 0, None);
         for (at, run) in self.runs.iter().enumerate().rev().take(2 * MAX_RUNS) {
-            // Twice for the twins, and again to leave room for a checkpoint.
-            if 4 * (len + run.len) > room_bytes {
+            // Twice for the twins, and again to leave room for a checkpoint. A full merge may be much smaller than
+            // its inputs, so it is tried anyway, and given up if it outgrows the room.
+            if !is_full && 4 * (len + run.len) > room_bytes {
                 break;
             }
             if is_full || (len > 0 && (run.len <= 2 * len || run.changes <= changes || at + 1 >= MAX_RUNS)) {

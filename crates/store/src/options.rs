@@ -64,7 +64,7 @@ impl Sizes {
         Self {
             checkpoint_bytes,
             step_bytes: checkpoint_bytes / 8,
-            index_slack_bytes: (options.memory_bytes / 12).max(KIB),
+            index_slack_bytes: (options.memory_bytes / 8).max(KIB),
             extent_bytes: options.extent_bytes.clamp(64, 16 * MIB),
             journal_bytes: options.journal_bytes.min(limit / 8).max(KIB as u64),
             reserve_bytes,

@@ -74,6 +74,8 @@ impl<D: Disk> Store<D> {
             store.volume.report(File::Journal, loss)?;
             Journal::create_file(&mut store.volume)?;
             store.volume.sync_directory()?;
+        } else {
+            Journal::retire(&mut store.volume)?;
         }
         store.volume.tend_reserve()?;
         let recovered = Recovered { logs: store.count_logs()?, entries: store.keys.load(&mut store.volume)? };

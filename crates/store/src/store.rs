@@ -84,7 +84,7 @@ impl<D: Disk> Store<D> {
             if self.keys.has_unwritten_deletions() {
                 self.checkpoint()?;
             }
-            self.keys.reclaim();
+            self.keys.reclaim(self.space());
         }
         self.journal.seal(&mut self.volume)
     }
@@ -163,7 +163,8 @@ impl<D: Disk> Store<D> {
 
     fn wants_checkpoint(&self) -> bool {
         let removable_bytes = self.compaction.dead_file_bytes() + self.keys.obsolete_bytes;
-        let is_file_full = self.archive.unsealed_bytes() >= self.sizes.checkpoint_bytes as u64;
+        let file_bytes = self.sizes.checkpoint_bytes * if self.space() == Space::Ample { 4 } else { 1 };
+        let is_file_full = self.archive.unsealed_bytes() >= file_bytes as u64;
         self.journal.len() > self.journal_limit()
             || self.archive.has_unrecorded_loss
             || removable_bytes >= self.compaction.tolerated_bytes(self.space())
@@ -178,9 +179,12 @@ impl<D: Disk> Store<D> {
         self.recent.buffer.shrink_to(self.sizes.checkpoint_bytes * 3 / 2);
         self.keys.checkpoint(&mut self.volume)?;
         self.generation += 1;
-        self.journal = Journal::start();
+        let finished = std::mem::replace(&mut self.journal, Journal::start());
         Manifest::new(&self.volume, self.generation, self.journal.salt(), &self.archive.index, &self.keys.runs)
             .write(&mut self.volume)?;
+        if finished.has_written() {
+            Journal::retire(&mut self.volume)?;
+        }
         self.compaction.handle_checkpoint();
         self.remove_unneeded_files()
     }

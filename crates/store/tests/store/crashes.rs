@@ -11,6 +11,7 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 struct Trial {
     disk: FakeDisk,
+    options: Options,
     workload: Workload,
     /// The states that a crash may leave: the one at the last sync, and each since.
     allowed: Vec<Model>,
@@ -19,7 +20,12 @@ struct Trial {
 impl Trial {
     /// `Err` names the promise that was broken.
     fn run(seed: u64, disk: FakeDisk) -> Result<(), String> {
-        let mut trial = Self { disk, workload: Workload::new(seed), allowed: vec![Model::default()] };
+        // The store never refuses a batch for its limit, but it maintains itself differently near it.
+        let options = Options {
+            disk_limit_bytes: seed.is_multiple_of(3).then_some(50_000 + seed % 7 * 40_000),
+            ..Options::tiny()
+        };
+        let mut trial = Self { disk, options, workload: Workload::new(seed), allowed: vec![Model::default()] };
         for _ in 0..8 {
             let most_operations = [30, 150, 1500][trial.workload.rng.usize(..3)];
             trial.disk.fail_after(trial.workload.rng.u64(..most_operations));
@@ -32,7 +38,7 @@ impl Trial {
     }
 
     fn live(&mut self) -> Result<Result<(), String>, Error> {
-        let (mut store, recovered) = Store::open(self.disk.clone(), Options::tiny())?;
+        let (mut store, recovered) = Store::open(self.disk.clone(), self.options.clone())?;
         let found = Model::of(&mut store, &recovered)?;
         if let Some(damage) = store.take_damage().first() {
             return Ok(Err(format!("a crash was taken for damage: {damage}")));
@@ -67,13 +73,22 @@ impl Trial {
         }
         match self.workload.rng.u8(..20) {
             0 => store.handle_idle()?,
-            1 => while store.maintain()? {},
+            1 => finish_maintenance(store)?,
             2..12 => drop(store.maintain()?),
             _ => {}
         }
         assert_eq!(store.take_damage(), []);
         Ok(())
     }
+}
+
+fn finish_maintenance(store: &mut Store<FakeDisk>) -> Result<(), Error> {
+    for _ in 0..5000 {
+        if !store.maintain()? {
+            return Ok(());
+        }
+    }
+    panic!("maintenance does not end");
 }
 
 #[test]

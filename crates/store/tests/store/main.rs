@@ -1,2 +1,7 @@
 mod crashes;
+mod damage;
+mod directory;
+mod journal;
 mod model;
+mod rig;
+mod space;

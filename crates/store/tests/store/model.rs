@@ -83,6 +83,7 @@ impl Model {
 pub struct Workload {
     pub rng: Rng,
     pub model: Model,
+    pub ever_placed: Model,
     next_seqs: BTreeMap<LogId, u64>,
     /// Each seed has its own mix, so that some fill up, some drain and some only change keys.
     mix: [u32; 6],
@@ -93,7 +94,8 @@ impl Workload {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mix = [30, 30, 2, 12, 4, 6].map(|most| rng.u32(1..=most));
-        Self { logs: rng.u64(1..=LOGS), rng, model: Model::default(), next_seqs: BTreeMap::new(), mix }
+        let (model, ever_placed) = Default::default();
+        Self { logs: rng.u64(1..=LOGS), rng, model, ever_placed, next_seqs: BTreeMap::new(), mix }
     }
 
     /// Goes on from the lowest seqs that the store allows, as a shard that knows nothing else would.
@@ -143,6 +145,7 @@ impl Workload {
             let owed = Owed { note: self.bytes(5), record: record.clone(), durable: self.rng.u8(..5) > 0 };
             batch.place(log, seq, &owed.note, owed.durable);
             self.next_seqs.insert(log, seq + 1);
+            self.ever_placed.entries.insert((log, seq), owed.clone());
             self.model.entries.insert((log, seq), owed);
         }
     }

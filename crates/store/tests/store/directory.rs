@@ -1,0 +1,76 @@
+//! The real file system.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use corelane_store::{Batch, Directory, Error, LogId, Options, Recovered, Store};
+
+fn open(path: &Path) -> Result<(Store<Directory>, Recovered), Error> {
+    Store::open(Directory::open(path)?, Options::tiny())
+}
+
+fn snapshot(path: &Path) -> Vec<(String, Vec<u8>)> {
+    let describe = |entry: fs::DirEntry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
+    let mut files: Vec<_> = fs::read_dir(path).unwrap().map(|entry| describe(entry.unwrap())).collect();
+    files.sort();
+    files
+}
+
+fn refusal(path: &Path) -> Error {
+    let before = snapshot(path);
+    let error = open(path).err().unwrap();
+    assert!(snapshot(path) == before);
+    error
+}
+
+#[test]
+fn a_new_directory_is_private_and_keeps_what_was_committed() {
+    let parent = tempfile::tempdir().unwrap();
+    let path = parent.path().join("new/data");
+    let (mut store, _) = open(&path).unwrap();
+    let mut batch = Batch::default();
+    batch.put(b"key", b"value");
+    for seq in 0..500 {
+        batch.append(&[b"head", b"body"], 4);
+        batch.place(LogId(1), seq, b"note", true);
+    }
+    store.commit(&mut [batch]).unwrap();
+    store.close().unwrap();
+
+    let (_, recovered) = open(&path).unwrap();
+    assert_eq!(recovered.entries[&b"key"[..]], b"value");
+    assert_eq!((recovered.logs[0].count, recovered.logs[0].weight, recovered.logs[0].next_seq), (500, 2000, 500));
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[test]
+fn a_directory_in_use_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    let _first = open(directory.path()).unwrap();
+    assert!(matches!(refusal(directory.path()), Error::Locked { .. }));
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    drop(open(directory.path()).unwrap());
+    fs::write(directory.path().join("format"), "corelane data format 2\n").unwrap();
+    assert!(matches!(refusal(directory.path()), Error::NewerFormat { found: 2, .. }));
+}
+
+#[test]
+fn a_directory_with_other_files_is_refused() {
+    for name in ["notes.txt", "journal", "format"] {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join(name), "someone else's").unwrap();
+        assert!(matches!(refusal(directory.path()), Error::ForeignDirectory { .. }));
+    }
+}
+
+#[test]
+fn the_root_of_a_new_file_system_is_accepted() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::create_dir(directory.path().join("lost+found")).unwrap();
+    assert!(open(directory.path()).is_ok());
+}
