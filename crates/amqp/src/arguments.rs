@@ -1,7 +1,7 @@
 //! The arguments of queues and consumers: which are valid, what they mean, and when two sets are the same.
 
 use bstr::ByteSlice;
-use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, QueueKind, QueueRules};
+use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, QueueKind, QueueRules, QueueSpec};
 use corelane_wire::amqp::{MAX_SHORT_STRING_BYTES, Table, Value, write_field};
 
 use crate::fault::{Outcome, fault};
@@ -17,9 +17,13 @@ enum Domain {
     Flag,
     Integer,
     Count,
+    /// A count of at least one.
+    Size,
     Ttl,
     Lifetime,
     Priority,
+    Version,
+    Mode,
     Text,
     /// The name of an exchange, or a routing key.
     ShortText,
@@ -57,10 +61,10 @@ const QUEUE_ARGUMENTS: &[Known] = &[
     ("x-max-in-memory-bytes", Domain::Count, QUORUM),
     ("x-max-priority", Domain::Priority, CLASSIC),
     ("x-overflow", OVERFLOW, Scope::Any),
-    ("x-queue-mode", Domain::Choice(&["default", "lazy"], "invalid_queue_mode"), CLASSIC),
-    ("x-queue-version", Domain::Count, CLASSIC),
+    ("x-queue-mode", Domain::Mode, CLASSIC),
+    ("x-queue-version", Domain::Version, CLASSIC),
     ("x-single-active-consumer", Domain::Flag, Scope::Any),
-    ("x-quorum-initial-group-size", Domain::Count, QUORUM),
+    ("x-quorum-initial-group-size", Domain::Size, QUORUM),
     ("x-delivery-limit", Domain::Integer, QUORUM),
     ("x-max-age", Domain::Text, Scope::Streams),
     ("x-stream-max-segment-size-bytes", Domain::Count, Scope::Streams),
@@ -84,9 +88,7 @@ pub fn queue_kind(arguments: Table<'_>, queue: Resource<'_>) -> Outcome<QueueKin
         Some(Value::String(b"stream")) => {
             Err(queue.invalid_argument(NAME, "streams are not supported; declare a classic or a quorum queue"))
         }
-        Some(Value::String(other)) => {
-            Err(queue.invalid_argument(NAME, format_args!("unsupported queue type '{}'", other.as_bstr())))
-        }
+        Some(other @ Value::String(_)) => Err(queue.invalid_argument(NAME, unsupported("type", other))),
         Some(other) => Err(queue.invalid_argument(NAME, unacceptable(other))),
     }
 }
@@ -140,7 +142,7 @@ pub fn consumer_priority(arguments: Table<'_>, kind: QueueKind, queue: Resource<
 pub fn alternate(arguments: Table<'_>, exchange: Resource<'_>) -> Outcome<Option<Name>> {
     const NAME: &str = "alternate-exchange";
     let Some(value) = arguments.get(NAME) else { return Ok(None) };
-    Domain::ShortText.check(value).map_err(|reason| exchange.invalid_argument(NAME, reason))?;
+    Domain::ShortText.check(NAME, value, exchange)?;
     Ok(value.as_bytes().map(Name::from))
 }
 
@@ -155,36 +157,54 @@ fn count(arguments: Table<'_>, name: &str) -> Option<u64> {
 fn check(known: &[Known], arguments: Table<'_>, kind: QueueKind, queue: Resource<'_>) -> Outcome {
     for &(name, domain, scope) in known {
         let Some(value) = arguments.get(name) else { continue };
-        if scope != Scope::Any && scope != Scope::Only(kind) {
+        if !scope.includes(kind) {
             let kind = kind_name(kind);
             return Err(fault!(
                 PreconditionFailed,
                 "invalid arg '{name}' for {queue} of queue type rabbit_{kind}_queue"
             ));
         }
-        domain.check(value).map_err(|reason| queue.invalid_argument(name, reason))?;
+        domain.check(name, value, queue)?;
     }
     Ok(())
 }
 
+impl Scope {
+    fn includes(self, kind: QueueKind) -> bool {
+        self == Self::Any || self == Self::Only(kind)
+    }
+}
+
 impl Domain {
-    /// The error is RabbitMQ's term for what is wrong.
-    fn check(self, value: Value<'_>) -> Result<(), String> {
-        match (self, value, value.as_i64()) {
+    /// The reasons are in RabbitMQ's words.
+    fn check(self, name: &str, value: Value<'_>, resource: Resource<'_>) -> Outcome {
+        let is_among = |words: &[&str], word| words.iter().any(|known| known.as_bytes() == word);
+        let checked = match (self, value, value.as_i64()) {
             (Self::Flag, Value::Bool(_), _) | (Self::Text, Value::String(_), _) | (Self::Integer, _, Some(_)) => Ok(()),
             (Self::ShortText, Value::String(text), _) if text.len() <= MAX_SHORT_STRING_BYTES => Ok(()),
             (Self::ShortText, Value::String(_), _) => Err(format!("longer than {MAX_SHORT_STRING_BYTES} bytes")),
-            (Self::Choice(words, _), Value::String(word), _) if words.iter().any(|known| known.as_bytes() == word) => {
-                Ok(())
+            (Self::ShortText, ..) => {
+                let kind = type_name(value);
+                return Err(fault!(PreconditionFailed, "invalid type '{kind}' for arg '{name}' in {resource}"));
             }
+            (Self::Choice(words, _), Value::String(word), _) if is_among(words, word) => Ok(()),
             (Self::Choice(_, reason), Value::String(_), _) => Err(reason.into()),
-            (Self::Lifetime, _, Some(0)) => Err("{value_zero,0}".into()),
+            (Self::Mode, Value::String(b"default" | b"lazy"), _) | (Self::Version, _, Some(1 | 2)) => Ok(()),
+            (Self::Mode, Value::String(_), _) => Err(unsupported("mode", value)),
+            (Self::Version, _, Some(_)) => Err(unsupported("version", value)),
+            (Self::Flag | Self::Text | Self::Choice(..) | Self::Mode, ..) => Err(unacceptable(value)),
+            (_, _, None) => Err(format!("\"expected integer, got {}\"", type_name(value))),
+            (Self::Lifetime | Self::Size, _, Some(0)) => Err("{value_zero,0}".into()),
             (Self::Ttl | Self::Lifetime, _, Some(number)) => ttl_ms(number).map(drop),
             (Self::Priority, _, Some(number @ 256..)) => Err(format!("{{max_value_exceeded,{number}}}")),
-            (Self::Count | Self::Priority, _, Some(number)) => non_negative(number).map(drop),
-            _ => Err(unacceptable(value)),
-        }
+            (Self::Count | Self::Size | Self::Priority, _, Some(number)) => non_negative(number).map(drop),
+        };
+        checked.map_err(|reason| resource.invalid_argument(name, reason))
     }
+}
+
+fn unsupported(aspect: &str, value: Value<'_>) -> String {
+    format!("\"unsupported queue {aspect} '{}'\"", shown(value))
 }
 
 pub fn ttl_ms(number: i64) -> Result<Millis, String> {
@@ -199,23 +219,25 @@ pub fn unacceptable(value: Value<'_>) -> String {
     format!("{{unacceptable_type,{}}}", type_name(value))
 }
 
-pub fn check_same_for_queue(received: Table<'_>, current: &[u8], queue: Resource<'_>) -> Outcome {
-    QUEUE_ARGUMENTS.iter().try_for_each(|(name, ..)| check_same(name, received, current, queue))
+pub fn check_same_for_queue(received: Table<'_>, current: &QueueSpec, queue: Resource<'_>) -> Outcome {
+    let mut relevant = QUEUE_ARGUMENTS.iter().filter(|(.., scope)| scope.includes(current.kind));
+    relevant.try_for_each(|(name, ..)| check_same(name, received, &current.arguments, queue))
 }
 
 /// Integers of different widths are the same if their values are.
 pub fn check_same(name: &str, received: Table<'_>, current: &[u8], resource: Resource<'_>) -> Outcome {
     match (received.get(name), Table::from_validated(current).get(name)) {
         (received, current) if received == current => Ok(()),
-        (Some(received), Some(current)) if is_comparable(received, current) => {
-            resource.check_same(name, shown(received), shown(current))
+        (Some(received), Some(current)) if received.as_i64().is_some() && received.as_i64() == current.as_i64() => {
+            Ok(())
         }
+        (Some(received), Some(current)) => Err(resource.inequivalent(
+            name,
+            format_args!("'{}'", shown(received)),
+            format_args!("'{}'", shown(current)),
+        )),
         (received, current) => Err(resource.inequivalent(name, described(received), described(current))),
     }
-}
-
-fn is_comparable(a: Value<'_>, b: Value<'_>) -> bool {
-    type_name(a) == type_name(b) || (a.as_i64().is_some() && b.as_i64().is_some())
 }
 
 fn described(value: Option<Value<'_>>) -> String {

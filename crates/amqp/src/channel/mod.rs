@@ -158,8 +158,6 @@ impl<'b> Call<'_, 'b> {
             }
             Class::Channel(channel::AMQPMethod::Flow(_)) => Err(fault!(NotImplemented, "active=false")),
             Class::Channel(channel::AMQPMethod::Open(_)) => Err(fault!(ChannelError, "second 'channel.open' seen")),
-            // Some clients answer the router's `basic.cancel`.
-            Class::Basic(Basic::CancelOk(_)) => Ok(None),
             _ => Err(fault!(CommandInvalid, "unimplemented method")),
         }
     }

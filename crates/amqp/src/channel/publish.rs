@@ -1,5 +1,7 @@
 //! A whole publish: checking its properties, handing it to the core, and returning it if it has nowhere to go.
 
+use std::num::IntErrorKind;
+
 use bstr::ByteSlice;
 use corelane_core::{Barred, Message, Meta, Millis, NEVER, Outlets, Protocol, Publish, Verdict};
 use corelane_wire::amqp::{Properties, ReplyCode, Return, Table, Value, flag, write_field};
@@ -152,8 +154,11 @@ impl Call<'_, '_> {
 }
 
 fn read_expiration(text: &[u8]) -> Outcome<Millis> {
-    let number = text.to_str().ok().and_then(|text| text.parse().ok());
-    let ttl_ms = number.ok_or_else(|| "no_integer".into()).and_then(arguments::ttl_ms);
+    let ttl_ms = match text.to_str().unwrap_or_default().parse::<i64>() {
+        Ok(number) => arguments::ttl_ms(number),
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => Err("value_too_large".into()),
+        Err(_) => Err("no_integer".into()),
+    };
     ttl_ms.map_err(|reason| fault!(PreconditionFailed, "invalid expiration '{}': {reason}", text.as_bstr()))
 }
 

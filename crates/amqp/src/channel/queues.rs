@@ -184,7 +184,7 @@ fn check_equivalent(received: &QueueSpec, arguments: Table<'_>, current: &QueueS
     }
     queue.check_same("durable", received.durable, current.durable)?;
     queue.check_same("auto_delete", received.auto_delete, current.auto_delete)?;
-    arguments::check_same_for_queue(arguments, &current.arguments, queue)?;
+    arguments::check_same_for_queue(arguments, current, queue)?;
     queue.check_same("x-queue-type", kind_name(received.kind), kind_name(current.kind))
 }
 
@@ -193,7 +193,9 @@ fn check_quorum(declare: &Declare, queue: Resource<'_>) -> Outcome {
         Declare { auto_delete: true, .. } => "auto-delete",
         Declare { exclusive: true, .. } => "exclusive-owner",
         Declare { durable: false, .. } => "non-durable",
-        _ if declare.queue.as_str().is_empty() => "server-named",
+        _ if declare.queue.as_str().is_empty() => {
+            return Err(fault!(PreconditionFailed, "Cannot declare a server-named queue for type rabbit_quorum_queue"));
+        }
         _ => return Ok(()),
     };
     Err(fault!(PreconditionFailed, "invalid property '{property}' for {queue}"))

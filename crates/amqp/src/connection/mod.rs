@@ -212,6 +212,10 @@ impl Connection {
             Farewell::Silence => fault!(ConnectionForced, "missed heartbeats from client"),
             Farewell::Shutdown => fault!(ConnectionForced, "broker forced connection closure with reason 'shutdown'"),
         };
+        if why == Farewell::Silence && matches!(self.phase, Phase::Open(_)) {
+            let address = cx.hub.local.ports.peer(self.token).address;
+            tracing::info!("closing the AMQP connection from {address}: it has missed its heartbeats");
+        }
         match self.phase {
             Phase::Open(_) => self.abort(fault, shared, cx),
             Phase::Leaving => self.confirm_close(cx),
@@ -229,11 +233,9 @@ impl Connection {
         self.release(None, shared, cx);
         self.phase = Phase::Closing;
         let Report { code, text: reply_text, cause: (class_id, method_id) } = fault.into_report();
-        // A refused login is in the log already, with its reason. A shutdown would fill it.
-        let address = cx.hub.local.ports.peer(self.token).address;
-        if matches!(code, ReplyCode::AccessRefused | ReplyCode::ConnectionForced) {
-            tracing::debug!("closing the AMQP connection from {address}: {:?}", reply_text.as_str());
-        } else {
+        // A refused login and a silence are in the log already, and a shutdown would fill it.
+        if !matches!(code, ReplyCode::AccessRefused | ReplyCode::ConnectionForced) {
+            let address = cx.hub.local.ports.peer(self.token).address;
             tracing::warn!("closing the AMQP connection from {address}: {:?}", reply_text.as_str());
         }
         let reply_code = code.code();

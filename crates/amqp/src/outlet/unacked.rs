@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use corelane_core::{DeliveryId, Millis, QueueId};
 
+const KEPT_PLACES: usize = 4096;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Pending {
     pub tag: u64,
@@ -87,6 +89,11 @@ impl<T> Unacked<T> {
     fn close_gaps(&mut self) {
         self.places.retain(|(_, item)| item.is_some());
         self.gaps = 0;
+    }
+
+    /// Gives back the memory of a burst that is over.
+    pub fn shrink(&mut self) {
+        self.places.shrink_to(KEPT_PLACES.max(4 * self.places.len()));
     }
 
     /// Puts back items that were removed.

@@ -101,6 +101,7 @@ impl Window {
     /// The oldest delivery, if its time is up. If not, the timer is set for it.
     pub fn overdue(&mut self, local: &mut Local) -> Option<Pending> {
         self.checks_at = NEVER;
+        self.unacked.shrink();
         let oldest = *self.unacked.oldest()?;
         self.check_by(oldest.due_at(), local);
         (oldest.due_at() <= local.now).then_some(oldest)
