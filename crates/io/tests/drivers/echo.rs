@@ -34,6 +34,7 @@ pub enum Report {
     Woke,
     Stalled,
     Opened { shard: usize, token: Token },
+    ForeignPage { input_bytes: usize },
     Closed { input_bytes: usize },
 }
 
@@ -125,6 +126,10 @@ impl Engine for Echo {
         self.report(Report::Opened { shard: self.shard, token });
         self.advance(token);
         token
+    }
+
+    fn handle_foreign_page(&mut self, token: Token) {
+        self.report(Report::ForeignPage { input_bytes: self.state.connections[token as usize].input_bytes });
     }
 
     fn handle_input(&mut self, token: Token, bytes: &[u8]) {

@@ -5,6 +5,7 @@ mod echo;
 mod restrictions;
 mod server;
 mod stories;
+mod transports;
 
 use corelane_io::{Driver, Shards};
 
@@ -54,12 +55,14 @@ macro_rules! on_every_driver {
             $(#[test]
             fn $story() {
                 if let Some(setup) = crate::Setup::if_allowed(corelane_io::Driver::$driver, $place) {
-                    crate::stories::$story(setup);
+                    super::stories::$story(setup);
                 }
             })*
         }
     };
 }
+
+use on_every_driver;
 
 on_every_driver![
     input_of_any_size_is_echoed,

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use corelane_io::{Doorbell, RunningShards, Shards, Token};
+use corelane_io::{Doorbell, Engine, RunningShards, Shards, Token};
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{Domain, Socket, Type};
 
@@ -24,18 +24,28 @@ pub struct Server {
 
 impl Server {
     pub fn start(shards: Shards<Connection>, habits: Habits) -> Self {
+        Self::start_wrapped(shards, habits, |echo| echo)
+    }
+
+    pub fn start_wrapped<E: Engine>(
+        shards: Shards<E::Parcel>,
+        habits: Habits,
+        wrap: impl Fn(Echo) -> E + Send + Sync + 'static,
+    ) -> Self {
         let listener = corelane_io::listen(([127, 0, 0, 1], 0).into()).unwrap();
         let address = listener.local_addr().unwrap();
         let doorbells = shards.doorbells();
         let (orders, inboxes): (Vec<_>, Vec<_>) = doorbells.iter().map(|_| crossbeam_channel::unbounded()).unzip();
         let (reporter, reports) = crossbeam_channel::unbounded();
-        let make_engine = move |shard: usize| Echo {
-            shard,
-            shard_count: inboxes.len(),
-            habits,
-            orders: inboxes[shard].clone(),
-            reports: reporter.clone(),
-            state: State::default(),
+        let make_engine = move |shard: usize| {
+            wrap(Echo {
+                shard,
+                shard_count: inboxes.len(),
+                habits,
+                orders: inboxes[shard].clone(),
+                reports: reporter.clone(),
+                state: State::default(),
+            })
         };
         Self { address, running: shards.start(vec![listener], make_engine).unwrap(), doorbells, orders, reports }
     }
