@@ -1,6 +1,5 @@
 //! The command line, and how it becomes workloads, a broker and a schedule.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -9,10 +8,12 @@ use clap::builder::RangedI64ValueParser;
 use clap::{Args, value_parser};
 
 use crate::broker::{Broker, Login};
+use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::interrupt::Interrupt;
 use crate::process::Process;
 use crate::traffic::Schedule;
+use crate::transport::TlsArgs;
 use crate::workload::{Durability, MqttVersion, Protocol, Workload};
 
 /// Run when the command line names no workload and shapes none.
@@ -52,10 +53,10 @@ pub struct BenchArgs {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Broker (with no address, a router is started for each workload)")]
 struct TargetArgs {
-    /// The broker's MQTT address, as HOST:PORT
+    /// The broker's MQTT address, as HOST:PORT or an mqtt, mqtts, ws or wss URL
     #[arg(long, value_name = "ADDR", group = "address")]
     mqtt: Option<String>,
-    /// The broker's AMQP address, as HOST:PORT
+    /// The broker's AMQP address, as HOST:PORT or an amqp or amqps URL
     #[arg(long, value_name = "ADDR", group = "address")]
     amqp: Option<String>,
     /// The broker's process on this machine, to report its CPU time and memory
@@ -70,6 +71,8 @@ struct TargetArgs {
     /// The virtual host. MQTT logs in as VHOST:NAME
     #[arg(long)]
     vhost: Option<String>,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 #[derive(Debug, Default, PartialEq, Args)]
@@ -154,10 +157,13 @@ impl BenchArgs {
     }
 
     pub(crate) fn broker(&self, interrupt: &Interrupt) -> Result<Broker, Error> {
-        let TargetArgs { mqtt, amqp, broker_pid, username, password, vhost } = &self.target;
+        let TargetArgs { mqtt, amqp, broker_pid, username, password, vhost, tls } = &self.target;
+        let endpoint = |address: &Option<String>, protocol| {
+            address.as_deref().map_or(Ok(Endpoint::default()), |address| Endpoint::resolve(address, protocol, tls))
+        };
         Ok(Broker {
-            mqtt: mqtt.as_deref().map(resolve).transpose()?.unwrap_or_default(),
-            amqp: amqp.as_deref().map(resolve).transpose()?.unwrap_or_default(),
+            mqtt: endpoint(mqtt, Protocol::Mqtt)?,
+            amqp: endpoint(amqp, Protocol::Amqp)?,
             process: broker_pid.map(|pid| Process::find(pid).ok_or(Error::UnreadableProcess(pid))).transpose()?,
             login: Login { username: username.clone(), password: password.clone(), vhost: vhost.clone() },
             timeout: self.timeout,
@@ -232,10 +238,6 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|time| !time.is_zero()).ok_or("it must be more than zero".into())
-}
-
-fn resolve(address: &str) -> Result<Vec<SocketAddr>, Error> {
-    address.to_socket_addrs().map(Vec::from_iter).map_err(|cause| Error::Address { address: address.into(), cause })
 }
 
 #[cfg(test)]

@@ -1,16 +1,15 @@
 //! The broker under test: where it listens, who may log in, and how long to wait for it.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
+use crate::endpoint::Endpoint;
 use crate::interrupt::Interrupt;
 use crate::process::Process;
 
 #[derive(Clone)]
 pub struct Broker {
-    /// Every address that the name resolved to, tried in turn.
-    pub mqtt: Vec<SocketAddr>,
-    pub amqp: Vec<SocketAddr>,
+    pub mqtt: Endpoint,
+    pub amqp: Endpoint,
     pub process: Option<Process>,
     pub login: Login,
     pub timeout: Duration,

@@ -1,7 +1,6 @@
 //! A transport with its unsent and unparsed bytes: blocking during set-up, then driven by an event loop.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
@@ -9,6 +8,7 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use crate::broker::Broker;
+use crate::endpoint::Endpoint;
 use crate::error::Fault;
 use crate::interrupt::Interrupt;
 use crate::transport::{self, Transport};
@@ -30,9 +30,9 @@ pub enum Reading {
 }
 
 impl Connection {
-    pub fn open(addresses: &[SocketAddr], broker: &Broker) -> Result<Self, Fault> {
+    pub fn open(endpoint: &Endpoint, broker: &Broker) -> Result<Self, Fault> {
         Ok(Self {
-            transport: transport::dial(addresses, broker.timeout)?,
+            transport: transport::dial(endpoint, broker.timeout)?,
             unparsed: Vec::new(),
             out: Vec::new(),
             written_bytes: 0,

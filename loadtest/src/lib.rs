@@ -7,6 +7,7 @@ mod args;
 mod broker;
 mod client;
 mod connection;
+mod endpoint;
 mod error;
 mod idle;
 mod interrupt;

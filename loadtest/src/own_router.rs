@@ -36,8 +36,8 @@ impl OwnRouter {
                     return Ok(router);
                 }
                 Ok(line) => {
-                    broker.mqtt.extend(listener(&line, "MQTT"));
-                    broker.amqp.extend(listener(&line, "AMQP"));
+                    broker.mqtt.addresses.extend(listener(&line, "MQTT"));
+                    broker.amqp.addresses.extend(listener(&line, "AMQP"));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Err(Error::OwnRouter(router.last_words())),
@@ -49,7 +49,7 @@ impl OwnRouter {
     fn spawn() -> std::io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("corelane-bench-").tempdir()?;
         let child = Command::new(std::env::current_exe()?)
-            .args(["serve", "--mqtt", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--data-dir"])
+            .args(["serve", "--mqtt", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--ws", "127.0.0.1:0", "--data-dir"])
             .arg(directory.path().join("data"))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

@@ -1,9 +1,17 @@
-//! What carries a connection's bytes. TLS or WebSocket would be one more `Transport`, chosen in `dial`.
+//! What carries a connection's bytes: TCP, with TLS and WebSocket on top where the address asks for them.
+
+mod layer;
+mod tls;
+mod websocket;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use self::layer::Layered;
+pub use self::tls::{TlsArgs, TlsTarget};
+use self::websocket::WebSocket;
+use crate::endpoint::Endpoint;
 use crate::error::Fault;
 use crate::interrupt::CHECK_INTERVAL;
 
@@ -12,9 +20,7 @@ pub trait Transport: Read + Write + Send {
     fn socket(&self) -> &TcpStream;
 
     /// Whether a read that leaves room in the buffer proves that nothing more waits, which saves a system call.
-    fn short_read_drains(&self) -> bool {
-        false
-    }
+    fn short_read_drains(&self) -> bool;
 }
 
 impl Transport for TcpStream {
@@ -27,8 +33,20 @@ impl Transport for TcpStream {
     }
 }
 
-/// Connects to the first address that answers. Reads and writes block, but only briefly.
-pub fn dial(addresses: &[SocketAddr], timeout: Duration) -> Result<Box<dyn Transport>, Fault> {
+/// Reads and writes block, but only briefly. The first of them also carry out the handshakes.
+pub fn dial(endpoint: &Endpoint, timeout: Duration) -> Result<Box<dyn Transport>, Fault> {
+    let mut transport: Box<dyn Transport> = Box::new(connect(&endpoint.addresses, timeout)?);
+    if let Some(target) = &endpoint.tls {
+        transport = Box::new(Layered::new(target.begin()?, transport));
+    }
+    if let Some(url) = &endpoint.websocket {
+        transport = Box::new(Layered::new(WebSocket::begin(url)?, transport));
+    }
+    Ok(transport)
+}
+
+/// Connects to the first address that answers.
+fn connect(addresses: &[SocketAddr], timeout: Duration) -> Result<TcpStream, Fault> {
     let mut fault = Fault::Broken(io::ErrorKind::AddrNotAvailable.into());
     for &address in addresses {
         match TcpStream::connect_timeout(&address, timeout) {
@@ -36,10 +54,13 @@ pub fn dial(addresses: &[SocketAddr], timeout: Duration) -> Result<Box<dyn Trans
                 socket.set_nodelay(true)?;
                 socket.set_read_timeout(Some(CHECK_INTERVAL))?;
                 socket.set_write_timeout(Some(CHECK_INTERVAL))?;
-                return Ok(Box::new(socket));
+                return Ok(socket);
             }
             Err(cause) => fault = Fault::Unreachable { address, cause },
         }
     }
     Err(fault)
 }
+
+#[cfg(test)]
+mod tests;
