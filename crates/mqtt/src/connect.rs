@@ -153,7 +153,8 @@ impl Mqtt {
                 let cause = fault.cause.map_or_else(|| fault.reason.to_string(), |cause| cause.to_string());
                 tracing::info!("closing MQTT client {client_id:?}: {cause}");
             }
-            if version == Version::V5 {
+            // The DISCONNECT is optional (section 4.13.1). Mosquitto leaves it out here, and its packet tests insist.
+            if version == Version::V5 && fault.cause != Some(mqtt::Error::PingResponseWithBody) {
                 cx.hub.local.ports.write(token, |out| mqtt::write_disconnect(out.tail(), fault.reason, None));
             }
         }

@@ -17,6 +17,8 @@ pub enum Error {
     ReservedPacketType(u8),
     #[error("packet type {0} is sent only by servers")]
     ServerOnlyPacket(u8),
+    #[error("a PINGRESP, which only servers send and which is always empty, has a body")]
+    PingResponseWithBody,
     #[error("the fixed header has the wrong flags for its packet type")]
     ReservedFlags,
     #[error("a string is not UTF-8, or holds a control character or a non-character")]
@@ -81,6 +83,7 @@ impl Error {
         match self {
             Self::Truncated
             | Self::TrailingBytes
+            | Self::PingResponseWithBody
             | Self::VarIntTooLong
             | Self::VarIntNotMinimal
             | Self::ReservedFlags

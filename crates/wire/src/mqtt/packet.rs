@@ -67,6 +67,7 @@ impl<'a> Packet<'a> {
             kind::DISCONNECT => flags(0).and_then(|()| Disconnect::parse(version, body)).map(Self::Disconnect),
             kind::AUTH if version == Version::V5 => flags(0).and_then(|()| Auth::parse(body)).map(Self::Auth),
             kind::CONNECT => Err(Error::SecondConnect),
+            kind::PINGRESP if !body.is_empty() => Err(Error::PingResponseWithBody),
             kind @ (kind::CONNACK | kind::SUBACK | kind::UNSUBACK | kind::PINGRESP) => {
                 Err(Error::ServerOnlyPacket(kind))
             }
