@@ -1,0 +1,56 @@
+//! The state that every handler shares, and the one table of routes.
+
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::{Router, middleware};
+use corelane_io::Operator;
+
+use crate::error::{ApiError, ApiResult};
+use crate::{live, visitor};
+
+/// The limit of a request's body, unless its route has its own.
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Shown wherever RabbitMQ shows the name of a node or of the cluster.
+    pub node_name: String,
+    /// Every listener of the router, under RabbitMQ's name for its protocol, such as `amqp` or `mqtt/ssl`.
+    pub listeners: Vec<(String, std::net::SocketAddr)>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { node_name: "corelane@localhost".into(), listeners: Vec::new() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    pub operator: Operator,
+    pub options: Arc<Options>,
+}
+
+impl Api {
+    /// Runs `work` off the server's thread. An operator's calls wait for other threads, or for the disk.
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Operator) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
+        let operator = self.operator.clone();
+        tokio::task::spawn_blocking(move || work(&operator)).await.map_err(ApiError::internal)?
+    }
+
+    pub fn into_router(self) -> Router {
+        live::routes()
+            .fallback(async || ApiError::not_found())
+            .method_not_allowed_fallback(async || {
+                ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed")
+            })
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .layer(middleware::from_fn(visitor::guard))
+            .with_state(self)
+    }
+}

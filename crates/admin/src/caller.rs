@@ -1,0 +1,102 @@
+//! Who sent a request, and what RabbitMQ's tags let them do.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::header;
+use axum::http::request::Parts;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use corelane_core::access::{Denial, User};
+use corelane_core::{Topology, Vhost};
+
+use crate::api::Api;
+use crate::error::{ApiError, ApiResult};
+use crate::visitor::Visitor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    Management,
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+impl Tag {
+    /// The tags that include this one, and what a user with none of them is told.
+    fn rule(self) -> (&'static [&'static str], &'static str) {
+        match self {
+            Self::Management => (&["management", "policymaker", "monitoring", "administrator"], "Not management user"),
+            Self::Policymaker => (&["policymaker", "administrator"], "User not authorised to access object"),
+            Self::Monitoring => (&["monitoring", "administrator"], "Not monitor user"),
+            Self::Administrator => (&["administrator"], "Not administrator user"),
+        }
+    }
+}
+
+/// A user who has logged in and has at least [`Tag::Management`]. Every handler takes one, as its first extractor.
+#[derive(Clone)]
+pub struct Caller {
+    pub user: Arc<User>,
+}
+
+impl Caller {
+    pub fn name(&self) -> &str {
+        &self.user.name
+    }
+
+    pub fn has(&self, tag: Tag) -> bool {
+        self.user.tags.iter().any(|own| tag.rule().0.contains(&&**own))
+    }
+
+    pub fn require(&self, tag: Tag) -> ApiResult<()> {
+        if self.has(tag) { Ok(()) } else { Err(ApiError::not_authorised(tag.rule().1)) }
+    }
+
+    /// Whether the caller has permissions in the virtual host, however narrow.
+    pub fn may_enter(&self, vhost: &Vhost) -> bool {
+        vhost.permission(self.name()).is_some()
+    }
+
+    /// Whether lists show the caller what is in the virtual host.
+    pub fn may_see(&self, vhost: &Vhost) -> bool {
+        self.has(Tag::Monitoring) || self.may_enter(vhost)
+    }
+
+    /// The virtual host that a path names, for reading.
+    pub fn vhost<'t>(&self, topology: &'t Topology, name: &str) -> ApiResult<&'t Vhost> {
+        match topology.find_vhost(name.as_bytes()).map(|id| topology.vhost(id)) {
+            Some(vhost) if self.may_see(vhost) => Ok(vhost),
+            Some(_) => Err(ApiError::not_authorised("User not authorised to access virtual host")),
+            None => Err(ApiError::not_found()),
+        }
+    }
+}
+
+impl FromRequestParts<Api> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
+        let failed = || ApiError::login_failed("Not_Authorized");
+        let (name, password) = basic_credentials(parts).ok_or_else(failed)?;
+        let visitor = *parts.extensions.get::<Visitor>().ok_or_else(failed)?;
+        let user = api.blocking(move |operator| {
+            operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
+                tracing::warn!(user = ?name, peer = %visitor.address, ?denial, "refused an HTTP login");
+                match denial {
+                    Denial::NotLocal => ApiError::login_failed("User can only log in via localhost"),
+                    _ => failed(),
+                }
+            })
+        });
+        let caller = Self { user: user.await? };
+        caller.require(Tag::Management)?;
+        Ok(caller)
+    }
+}
+
+fn basic_credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let decoded = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let mut halves = decoded.splitn(2, |&byte| byte == b':');
+    Some((str::from_utf8(halves.next()?).ok()?.into(), halves.next()?.into()))
+}

@@ -1,0 +1,76 @@
+//! AMQP field tables and names as JSON, and back.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use corelane_wire::amqp::{Array, MAX_SHORT_STRING_BYTES, Table, Value as Field, write_field};
+use serde_json::{Map, Value};
+
+pub type Object = Map<String, Value>;
+
+pub fn text(name: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(name)
+}
+
+/// Shows a table that the router has checked.
+pub fn table_to_json(raw: &[u8]) -> Value {
+    Table::from_validated(raw).iter().map(|(name, field)| (text(name), field_to_json(field))).collect()
+}
+
+fn field_to_json(field: Field<'_>) -> Value {
+    match field {
+        Field::F32(number) => number.into(),
+        Field::F64(number) => number.into(),
+        Field::Decimal { scale, value } => (f64::from(value) / 10_f64.powi(scale.into())).into(),
+        Field::Timestamp(seconds) => seconds.into(),
+        Field::String(bytes) | Field::Bytes(bytes) => match str::from_utf8(bytes) {
+            Ok(text) => text.into(),
+            Err(_) => format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).into(),
+        },
+        Field::Array(array) => array.iter().map(field_to_json).collect(),
+        Field::Table(table) => table_to_json(table.raw()),
+        Field::Bool(_) => field.as_bool().into(),
+        _ => field.as_i64().into(),
+    }
+}
+
+/// The raw table, sorted by name.
+pub fn json_to_table(object: &Object) -> Result<Vec<u8>, String> {
+    let mut fields: Vec<_> = object.iter().collect();
+    fields.sort_by_key(|&(name, _)| name);
+    let mut raw = Vec::new();
+    for (name, value) in fields {
+        check_short("an argument's name", name)?;
+        with_field(value, |field| write_field(&mut raw, name, field))?;
+    }
+    Table::parse(&raw).map_err(|error| error.to_string())?;
+    Ok(raw)
+}
+
+fn with_field(value: &Value, write: impl FnOnce(Field<'_>)) -> Result<(), String> {
+    match value {
+        Value::Null => write(Field::Void),
+        Value::Bool(flag) => write(Field::Bool(u8::from(*flag))),
+        Value::Number(number) => {
+            write(number.as_i64().map(Field::I64).or(number.as_f64().map(Field::F64)).unwrap_or(Field::Void));
+        }
+        Value::String(text) => write(Field::String(text.as_bytes())),
+        Value::Array(items) => write(Field::Array(Array::from_validated(&json_to_array(items)?))),
+        Value::Object(object) => write(Field::Table(Table::from_validated(&json_to_table(object)?))),
+    }
+    Ok(())
+}
+
+fn json_to_array(items: &[Value]) -> Result<Vec<u8>, String> {
+    let mut raw = Vec::new();
+    items.iter().try_for_each(|item| with_field(item, |field| field.write(&mut raw)))?;
+    Ok(raw)
+}
+
+/// Whether AMQP can carry `text` as a name or a key. Its encoders would cut it short, and so name something else.
+pub fn check_short(what: &str, text: &str) -> Result<(), String> {
+    if text.len() > MAX_SHORT_STRING_BYTES || text.contains('\0') {
+        return Err(format!("{what} must be at most {MAX_SHORT_STRING_BYTES} bytes, none of them NUL"));
+    }
+    Ok(())
+}

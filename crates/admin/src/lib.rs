@@ -1,0 +1,18 @@
+//! RabbitMQ's management HTTP API, on a thread of its own.
+//!
+//! `server` accepts, `visitor` judges where a request comes from, and `caller` who sent it. Then `resources` answers
+//! for what is declared, and `live` for what is happening. The router is reached only through its `Operator`.
+
+mod amqp_client;
+mod api;
+mod caller;
+mod error;
+mod fields;
+mod listing;
+mod live;
+mod request;
+mod server;
+mod visitor;
+
+pub use api::Options;
+pub use server::{Handle, HttpListener, start};

@@ -1,0 +1,63 @@
+//! The parts of a request that handlers read. Unlike axum's own extractors, these refuse with an [`ApiError`].
+
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use crate::error::{ApiError, ApiResult};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The decoded segments that a route captures.
+pub struct Path<T>(pub T);
+
+pub struct Query<T>(pub T);
+
+/// The whole body, within the route's limit.
+pub struct Upload(pub Bytes);
+
+/// A JSON body, whatever its content type says. An empty one is `{}`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+        let path = extract::Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(ApiError::bad_request)?.0))
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
+        Ok(Self(extract::Query::try_from_uri(&parts.uri).map_err(ApiError::bad_request)?.0))
+    }
+}
+
+impl<S: Send + Sync> FromRequest<S> for Upload {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
+        match tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await {
+            Ok(Ok(bytes)) => Ok(Self(bytes)),
+            Ok(Err(refusal)) => Err(ApiError::new(refusal.status(), "bad_request", refusal)),
+            Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "The body did not arrive in time")),
+        }
+    }
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
+        let Upload(bytes) = Upload::from_request(request, state).await?;
+        let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
+        serde_json::from_slice(json).map(Self).map_err(ApiError::bad_request)
+    }
+}
