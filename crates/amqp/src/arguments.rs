@@ -1,7 +1,8 @@
 //! The arguments of queues and consumers: which are valid, what they mean, and when two sets are the same.
 
 use bstr::ByteSlice;
-use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, QueueKind, QueueRules, QueueSpec};
+use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, QueueKind, QueueRules, QueueSpec, Vhost};
+use corelane_wire::amqp::protocol::queue::Declare;
 use corelane_wire::amqp::{MAX_SHORT_STRING_BYTES, Table, Value, write_field};
 
 use crate::fault::{Outcome, fault};
@@ -91,6 +92,20 @@ pub fn queue_kind(arguments: Table<'_>, queue: Resource<'_>) -> Outcome<QueueKin
         Some(other @ Value::String(_)) => Err(queue.invalid_argument(NAME, unsupported("type", other))),
         Some(other) => Err(queue.invalid_argument(NAME, unacceptable(other))),
     }
+}
+
+/// The arguments with the type that the virtual host gives to a queue that could be of it, if that changes them.
+pub fn with_default_type(arguments: Table<'_>, declare: &Declare, vhost: &Vhost) -> Option<Vec<u8>> {
+    let could_be_quorum =
+        declare.durable && !declare.exclusive && !declare.auto_delete && !declare.queue.as_str().is_empty();
+    let is_classic =
+        vhost.queue(declare.queue.as_str().as_bytes()).is_some_and(|queue| queue.spec.kind != QueueKind::Quorum);
+    let is_typed = is_classic || arguments.get("x-queue-type").is_some();
+    (vhost.spec.default_queue_kind == Some(QueueKind::Quorum) && could_be_quorum && !is_typed).then(|| {
+        let mut raw = arguments.raw().to_vec();
+        write_field(&mut raw, b"x-queue-type", Value::String(b"quorum"));
+        raw
+    })
 }
 
 pub fn kind_name(kind: QueueKind) -> &'static str {

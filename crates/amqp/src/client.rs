@@ -1,5 +1,6 @@
 //! What all the channels of an open connection have in common.
 
+use corelane_core::access::Grant;
 use corelane_core::{Local, Name, QueueId, Settings, Token, VhostId};
 use corelane_wire::amqp::{self, AMQPClass};
 
@@ -8,7 +9,6 @@ use crate::fault::{Outcome, fault};
 /// What the client said about itself, and agreed to, in the handshake.
 #[derive(Clone, Copy, Default)]
 pub struct Profile {
-    pub user: &'static str,
     pub channel_max: u16,
     pub frame_max: u32,
     pub heartbeat_s: u16,
@@ -19,6 +19,7 @@ pub struct Profile {
 pub struct Client {
     pub token: Token,
     pub vhost: VhostId,
+    pub grant: Grant,
     pub profile: Profile,
     /// Some may have been deleted since.
     pub exclusive_queues: Vec<(Name, QueueId)>,
@@ -28,10 +29,10 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(token: Token, vhost: VhostId, profile: Profile, settings: &Settings) -> Self {
+    pub fn new(token: Token, vhost: VhostId, grant: Grant, profile: Profile, settings: &Settings) -> Self {
         let limit_bytes = (settings.memory_limit_bytes / 8).max(2 * settings.max_message_bytes + (1 << 20));
         let allowance = Allowance { used_bytes: 0, limit_bytes };
-        Self { token, vhost, profile, exclusive_queues: Vec::new(), owing_channels: Vec::new(), allowance }
+        Self { token, vhost, grant, profile, exclusive_queues: Vec::new(), owing_channels: Vec::new(), allowance }
     }
 }
 

@@ -59,6 +59,12 @@ impl Frontend for Amqp {
             Event::Blocked(token, is_blocked) => {
                 self.with(token, |connection, _| connection.handle_blocked(is_blocked, cx));
             }
+            Event::RightsChanged(_) => {
+                self.connections
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|connection| connection.review_rights(&mut self.shared, cx));
+            }
             _ => {}
         }
     }

@@ -4,6 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{ConnectionId, Millis, Name};
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VhostSpec {
+    pub description: String,
+    pub tags: Vec<String>,
+    /// The type of a durable, shared queue that is declared with none.
+    pub default_queue_kind: Option<QueueKind>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueKind {
     #[default]

@@ -93,6 +93,8 @@ pub enum Skim {
 pub enum Farewell {
     Silence,
     Shutdown,
+    /// An operator has closed it, or has taken away a right that it uses.
+    Evicted,
 }
 
 /// Something that the hub has for a protocol.
@@ -106,6 +108,8 @@ pub enum Event {
     Blocked(Token, bool),
     /// The queue of the MQTT session with this index has been deleted.
     SessionDeleted(u32, QueueId),
+    /// Users or virtual hosts have changed, so this protocol must check its connections' grants.
+    RightsChanged(Protocol),
     /// Answer with [`Answer::Session`].
     FindSession { asker: ConnectionId, vhost: VhostId, client_id: Name, qos: u8 },
 }

@@ -9,6 +9,21 @@ use crate::definition::Binding;
 /// recovery restores entries in this order.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Key<'a> {
+    /// The data directory has been given its first user. Holds whether damage has put the users in doubt.
+    Founded,
+    /// Holds a `User`.
+    User {
+        name: &'a str,
+    },
+    /// Holds a `VhostSpec`.
+    Vhost {
+        name: &'a str,
+    },
+    /// Holds a `Policy`.
+    Policy {
+        vhost: &'a str,
+        name: &'a str,
+    },
     /// Holds an `ExchangeSpec`.
     Exchange {
         vhost: &'a str,
@@ -68,6 +83,13 @@ impl<'a> Key<'a> {
     /// What the keys of every shard's record of one QoS 2 message start with.
     pub fn prefix_of_landed(store_id: u64, packet_id: u16) -> Vec<u8> {
         Self::Owned { store_id, part: Part::Landed { packet_id, shard: 0 } }.without_last_byte()
+    }
+
+    /// What the keys of a virtual host and of its definitions and retained messages start with.
+    pub fn prefixes_of_vhost(vhost: &str) -> Vec<Vec<u8>> {
+        let own = encode(&Key::Vhost { name: vhost }, Vec::new());
+        let last_kind = encode(&Key::Retained { vhost, topic: &[] }, Vec::new())[0];
+        (own[0]..=last_kind).map(|kind| [&[kind], &own[1..]].concat()).collect()
     }
 
     fn without_last_byte(&self) -> Vec<u8> {

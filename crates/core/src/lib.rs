@@ -16,6 +16,7 @@ mod local;
 mod message;
 mod node;
 mod note;
+mod policy;
 mod pool;
 mod ports;
 mod queue;
@@ -29,6 +30,7 @@ pub mod translate;
 
 pub use definition::{
     Binding, DeadLetterRoute, Destination, ExchangeKind, ExchangeSpec, Overflow, QueueKind, QueueRules, QueueSpec,
+    VhostSpec,
 };
 pub use frontend::{Cx, Delivery, Event, Farewell, Flow, Frontend, Offer, Outlet, OutletId, Outlets, Skim};
 pub use hub::{Barred, Hub, Once, Post, Publish};
@@ -41,6 +43,7 @@ pub use local::Local;
 pub use message::{Message, Meta, NEVER, SHARED_BODY_BYTES, Stored};
 pub use node::Node;
 pub use note::{Answer, Change, ConsumerTerms, Fetched, Note, Query, Refusal, Request, SessionView, Settlement};
+pub use policy::{ApplyTo, Policy, PolicyEffect};
 pub use ports::{Peer, Ports};
 pub use queue::RestoredLevel;
 pub use retained::ReplayFilter;
@@ -48,4 +51,6 @@ pub use settings::Settings;
 pub use stats::{Count, DropReason, Stats};
 pub use tickets::{Receipts, Ticket, Verdict};
 pub use timers::{Timer, Timers};
-pub use topology::{Edit, Exchange, QueueEntry, Target, Terms, Topology, Vhost, split_shared};
+pub use topology::{
+    Edit, Exchange, QueueEntry, Revision, Target, Terms, Topology, Vhost, session_queue_name, split_shared,
+};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use corelane_store::Space;
 
+use crate::access::PasswordCheck;
 use crate::frontend::Event;
 use crate::hub::DeadLetter;
 use crate::ids::{ConnectionId, Millis, QueueKey, ShardId, Token};
@@ -37,6 +38,7 @@ pub struct Local {
     pub(crate) inbox: VecDeque<Note>,
     pub(crate) events: VecDeque<Event>,
     pub(crate) requests: Vec<Request>,
+    pub(crate) password_checks: Vec<PasswordCheck>,
     /// Queues that may have something to deliver, drop or answer.
     pub(crate) stirred: VecDeque<QueueKey>,
     pub(crate) dead_letters: VecDeque<DeadLetter>,
@@ -59,6 +61,7 @@ impl Local {
             inbox: VecDeque::new(),
             events: VecDeque::new(),
             requests: Vec::new(),
+            password_checks: Vec::new(),
             stirred: VecDeque::new(),
             dead_letters: VecDeque::new(),
             node,

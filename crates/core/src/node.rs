@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use foldhash::quality::FixedState;
 use parking_lot::RwLock;
 
+use crate::access::Logins;
 use crate::ids::{Millis, ShardId, VhostId};
 use crate::retained::Retained;
 use crate::settings::Settings;
@@ -17,6 +18,7 @@ pub struct Node {
     pub started_at: Millis,
     pub(crate) stats: Vec<Arc<Stats>>,
     pub(crate) retained: RwLock<Retained>,
+    pub(crate) logins: Logins,
     next_serial: AtomicU64,
     sys_refreshed_at: AtomicU64,
 }
@@ -29,6 +31,7 @@ impl Node {
             settings,
             started_at: now,
             retained: RwLock::default(),
+            logins: Logins::default(),
             sys_refreshed_at: AtomicU64::new(0),
             // Starting from the clock also avoids the ids of queues that have been deleted.
             next_serial: AtomicU64::new((highest_store_id + 1).max(now << 12)),

@@ -128,6 +128,12 @@ pub enum Note {
     Block(ConnectionId),
     Unblock(ConnectionId),
     SaveRetained(VhostId, Name),
+    /// Whether the connection's password is right.
+    PasswordChecked(ConnectionId, bool),
+    /// An operator has changed users or, if true, something that queues must be reviewed for.
+    Amended(bool),
+    /// The virtual host has been deleted.
+    ForgetRetained(VhostId),
     FindSession {
         asker: ConnectionId,
         vhost: VhostId,

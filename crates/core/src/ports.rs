@@ -2,11 +2,12 @@
 
 use std::mem::{replace, take};
 use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
 
 use corelane_wire::OutBuf;
 use slab::Slab;
 
-use crate::ids::{ConnectionId, Millis, Protocol, ShardId, Token};
+use crate::ids::{ConnectionId, Millis, Name, Protocol, ShardId, Token};
 use crate::tickets::Ticket;
 
 /// The output at which a connection takes no more deliveries.
@@ -16,12 +17,22 @@ const SCARCE_OUTPUT_BYTES: usize = 4 << 10;
 const MOST_SPARE_BYTES: usize = 16 << 20;
 
 /// Who is at the other end of a connection.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Peer {
     pub address: SocketAddr,
     pub protocol: Protocol,
     /// A web page from another origin is not trusted for being on this machine.
     pub is_foreign_page: bool,
+    /// It is the management API, which has checked the login of `identity` already.
+    pub is_internal: bool,
+    /// The common name of its certificate.
+    pub identity: Option<Name>,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr, protocol: Protocol) -> Self {
+        Self { address, protocol, is_foreign_page: false, is_internal: false, identity: None }
+    }
 }
 
 struct Port {
@@ -35,6 +46,9 @@ struct Port {
     /// The reasons for which its publishes must wait, and how many of them are a filling disk.
     holds: u32,
     blocks: u32,
+    /// Alive while its password is being checked.
+    password_check: Option<Arc<()>>,
+    has_wrong_password: bool,
     is_waiting: bool,
     is_closing: bool,
     is_changed: bool,
@@ -175,6 +189,22 @@ impl Ports {
         true
     }
 
+    pub(crate) fn begin_password_check(&mut self, token: Token) -> (ConnectionId, Weak<()>) {
+        let interest = Arc::downgrade(self.ports[token as usize].password_check.insert(Arc::new(())));
+        (self.wait(token), interest)
+    }
+
+    pub(crate) fn end_password_check(&mut self, id: ConnectionId, is_right: bool) {
+        if let Some(port) = self.live(id) {
+            port.has_wrong_password = !is_right;
+            self.end_wait(id);
+        }
+    }
+
+    pub(crate) fn has_wrong_password(&self, token: Token) -> bool {
+        self.port(token).has_wrong_password
+    }
+
     pub(crate) fn hold(&mut self, id: ConnectionId) {
         if let Some(port) = self.live(id) {
             port.holds += 1;
@@ -214,6 +244,8 @@ impl Ports {
             silence_ms: None,
             holds: 0,
             blocks: 0,
+            password_check: None,
+            has_wrong_password: false,
             is_waiting: false,
             is_closing: false,
             is_changed: false,
@@ -246,6 +278,16 @@ impl Ports {
 
     pub fn is_empty(&self) -> bool {
         self.ports.is_empty()
+    }
+
+    pub fn identify(&mut self, token: Token, identity: Name) {
+        self.ports[token as usize].peer.identity = Some(identity);
+    }
+
+    /// Whether the time so far has gone to checking its password, and so does not count against its login.
+    pub fn take_login_excuse(&mut self, token: Token) -> bool {
+        let port = &mut self.ports[token as usize];
+        if port.is_waiting { port.password_check.is_some() } else { port.password_check.take().is_some() }
     }
 
     pub fn distrust(&mut self, token: Token) {

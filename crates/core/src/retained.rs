@@ -36,6 +36,11 @@ impl Retained {
         self.vhosts.values().map(TopicMap::len).sum()
     }
 
+    pub fn clear(&mut self, vhost: VhostId) {
+        let topics = self.vhosts.remove(&vhost).unwrap_or_default();
+        self.bytes -= topics.iter().map(|(_, value)| value.stored.footprint()).sum::<usize>();
+    }
+
     pub fn get(&self, vhost: VhostId, topic: &[u8]) -> Option<&Stored> {
         self.vhosts.get(&vhost)?.get(topic).map(|value| &value.stored)
     }

@@ -1,5 +1,6 @@
 //! The settings that shape routing and limits. They do not change while the router runs.
 
+use crate::access::Password;
 use crate::ids::Millis;
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,10 @@ pub struct Settings {
     pub mqtt_vhost: String,
     /// How often `$SYS` topics are refreshed while a client subscribes to them.
     pub sys_interval_ms: Millis,
+    /// The administrator of a new data directory, in place of `guest`.
+    pub first_user: Option<(String, Password)>,
+    /// A client that gives no user name logs in as the common name of its certificate.
+    pub certificate_login: bool,
 }
 
 impl Default for Settings {
@@ -43,6 +48,8 @@ impl Default for Settings {
             mqtt_exchange: "amq.topic".into(),
             mqtt_vhost: "/".into(),
             sys_interval_ms: 10_000,
+            first_user: None,
+            certificate_login: false,
         }
     }
 }

@@ -30,10 +30,12 @@ pub enum DropReason {
     NoRoom,
     /// Its file was damaged.
     Damaged,
+    /// It is a will that its user may no longer publish.
+    NotPermitted,
 }
 
 impl DropReason {
-    pub const ALL: [(Self, &str); 14] = [
+    pub const ALL: [(Self, &str); 15] = [
         (Self::Unrouted, "unrouted"),
         (Self::QueueGone, "queue_gone"),
         (Self::Offline, "offline"),
@@ -48,6 +50,7 @@ impl DropReason {
         (Self::Purged, "purged"),
         (Self::NoRoom, "no_room"),
         (Self::Damaged, "damaged"),
+        (Self::NotPermitted, "not_permitted"),
     ];
 }
 

@@ -267,3 +267,13 @@ fn display(value: impl std::fmt::Display, out: &mut Vec<u8>) -> &[u8] {
     let _ = write!(out, "{value}");
     out
 }
+
+/// The binding key that RabbitMQ makes of an MQTT filter, which is what topic permissions are written for.
+pub fn binding_key_of(filter: &[u8]) -> Vec<u8> {
+    let translate = |&byte: &u8| match byte {
+        b'/' => b'.',
+        b'+' => b'*',
+        other => other,
+    };
+    filter.iter().map(translate).collect()
+}

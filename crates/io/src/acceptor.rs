@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,8 @@ const STOP: Token = Token(usize::MAX);
 /// Dropping it closes the listeners.
 pub(crate) struct Acceptor {
     stop: Waker,
+    /// Until this is dropped, connections wait in the kernel.
+    pause: Option<Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -43,8 +46,16 @@ impl Acceptor {
         };
         let listeners = listeners.into_iter().enumerate().map(watch).collect::<io::Result<_>>()?;
         let dealer = Dealer { listeners, mailboxes, next_shard: 0, spare: open_spare(), last_warning: None };
-        let thread = thread::Builder::new().name("acceptor".into()).spawn(|| dealer.run(poll))?;
-        Ok(Self { stop, thread: Some(thread) })
+        let (pause, paused) = channel();
+        let thread = thread::Builder::new().name("acceptor".into()).spawn(move || {
+            _ = paused.recv();
+            dealer.run(poll);
+        })?;
+        Ok(Self { stop, pause: Some(pause), thread: Some(thread) })
+    }
+
+    pub fn begin(&mut self) {
+        self.pause = None;
     }
 }
 
@@ -53,6 +64,7 @@ impl Drop for Acceptor {
         if self.stop.wake().is_ok()
             && let Some(thread) = self.thread.take()
         {
+            self.begin();
             let _ = thread.join();
         }
     }

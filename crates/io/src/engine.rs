@@ -30,6 +30,8 @@ pub trait Engine {
     /// The connection is a WebSocket from a page that loopback did not serve, or through a proxy, so its address
     /// says nothing about who is speaking. Called before any input.
     fn handle_foreign_page(&mut self, _token: Token) {}
+    /// The peer has shown a valid certificate with this common name. Called before any input.
+    fn handle_certificate(&mut self, _token: Token, _common_name: &[u8]) {}
     fn handle_input(&mut self, token: Token, bytes: &[u8]);
     /// A send has finished, and its buffer comes back.
     fn handle_sent(&mut self, token: Token, buffer: OutBuf);

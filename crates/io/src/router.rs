@@ -1,6 +1,7 @@
 //! The running router: a thread for each shard, the control thread and the disk thread, and the mail between them.
 
 mod disk_thread;
+mod operator;
 mod shard_engine;
 
 use std::io;
@@ -10,13 +11,17 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+use corelane_core::access::PasswordCheck;
 use corelane_core::{LaneBatch, Millis, Node, Post, Protocol, Request, Settings, ShardId};
-use corelane_shard::{Control, Mail};
+use corelane_shard::{Amendment, Control, Mail, Parcel, Shard};
 use corelane_store::{Batch, Directory, Recovered, Store};
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use crate::{Doorbell, Driver, DriverUnavailable, RunningShards, Shards, Transport, Transports};
+use crate::{
+    Arrival, Doorbell, Driver, DriverUnavailable, RunningShards, Shards, Transport, TransportParcel, Transports,
+};
 use disk_thread::{DiskJob, run_disk};
+pub use operator::Operator;
 use shard_engine::ShardEngine;
 
 pub struct Listener {
@@ -59,6 +64,13 @@ impl Clock {
 
 enum Letter {
     Mail(Mail),
+    Call(Box<dyn FnOnce(&mut Shard) + Send>),
+    Stop,
+}
+
+enum ControlJob {
+    Requests(Vec<Request>),
+    Amend(Vec<Amendment>, Sender<Result<(), String>>),
     Stop,
 }
 
@@ -75,6 +87,13 @@ impl Shardboxes {
         // A shard that has stopped needs no more mail.
         _ = sender.send(letter);
         doorbell.ring();
+    }
+
+    /// The receiver is empty for good if the shard has stopped.
+    fn call<T: Send + 'static>(&self, to: ShardId, call: impl FnOnce(&mut Shard) -> T + Send + 'static) -> Receiver<T> {
+        let (reply, outcome) = bounded(1);
+        self.send(to, Letter::Call(Box::new(move |shard| _ = reply.send(call(shard)))));
+        outcome
     }
 
     fn send_to_all(&self, letter: impl Fn() -> Letter) {
@@ -94,7 +113,8 @@ impl Shardboxes {
 #[derive(Clone)]
 struct Postman {
     shards: Arc<Shardboxes>,
-    control: Sender<Vec<Request>>,
+    control: Sender<ControlJob>,
+    hasher: Sender<PasswordCheck>,
     disk: Sender<DiskJob>,
 }
 
@@ -105,7 +125,11 @@ impl Post for Postman {
     }
 
     fn to_control(&mut self, requests: Vec<Request>) {
-        _ = self.control.send(requests);
+        _ = self.control.send(ControlJob::Requests(requests));
+    }
+
+    fn to_hasher(&mut self, check: PasswordCheck) {
+        _ = self.hasher.send(check);
     }
 
     fn to_shard(&mut self, to: ShardId, batch: LaneBatch) {
@@ -119,7 +143,7 @@ pub struct Router {
     /// Why the automatic choice of a driver was not the first.
     pub fallback_reason: Option<String>,
     shards: RunningShards,
-    boxes: Arc<Shardboxes>,
+    operator: Operator,
     threads: [JoinHandle<()>; 2],
 }
 
@@ -141,6 +165,25 @@ impl Router {
         let boxes = Arc::new(Shardboxes { boxes, quiet: AtomicUsize::new(0) });
         let ((control_sender, requests), (disk, jobs), (control_commits, committed)) =
             (unbounded(), unbounded(), unbounded());
+        let (mailboxes, turns) = (prepared.mailboxes(), AtomicUsize::new(0));
+        let operator = Operator {
+            node: node.clone(),
+            reader: control.reader(),
+            shards: boxes.clone(),
+            control: control_sender.clone(),
+            door: Arc::new(move |stream, peer| {
+                let parcel = TransportParcel::plain(Parcel::new(peer, clock.millis_at(Instant::now())));
+                mailboxes[turns.fetch_add(1, Ordering::Relaxed) % mailboxes.len()].post(stream, Arrival::Moved(parcel));
+            }),
+        };
+        let (hasher, checks) = unbounded::<PasswordCheck>();
+        spawn("passwords", &boxes, {
+            let node = node.clone();
+            move |boxes| {
+                let verdicts = checks.iter().filter_map(|check| check.run(&node));
+                verdicts.for_each(|(shard, note)| boxes.send(shard, Letter::Mail(Mail::Control(vec![note]))));
+            }
+        })?;
         let threads = [
             spawn("control", &boxes, {
                 let disk = disk.clone();
@@ -150,7 +193,7 @@ impl Router {
         ];
 
         let protocols: Arc<[Protocol]> = listeners.iter().map(|listener| listener.protocol).collect();
-        let postman = Postman { shards: boxes.clone(), control: control_sender, disk };
+        let postman = Postman { shards: boxes.clone(), control: control_sender, hasher, disk };
         let engines = shards.into_iter().zip(inboxes).map(|(shard, inbox)| {
             Mutex::new(Some(ShardEngine::new(shard, inbox, postman.clone(), protocols.clone(), clock)))
         });
@@ -161,14 +204,19 @@ impl Router {
             let engine = engines[index].lock().ok().and_then(|mut engine| engine.take());
             Transports::new(engine.expect("each shard starts once"), transports.clone())
         })?;
-        Ok(Self { node, driver, fallback_reason, shards, boxes, threads })
+        Ok(Self { node, driver, fallback_reason, shards, operator, threads })
+    }
+
+    pub fn operator(&self) -> Operator {
+        self.operator.clone()
     }
 
     /// Tells the clients, waits for what is on its way, and syncs the store.
     pub fn stop(mut self) {
         self.shards.stop_accepting();
-        self.boxes.send_to_all(|| Letter::Stop);
+        self.operator.shards.send_to_all(|| Letter::Stop);
         self.shards.join();
+        _ = self.operator.control.send(ControlJob::Stop);
         for thread in self.threads {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
@@ -184,19 +232,36 @@ fn spawn(
     thread::Builder::new().name(name.into()).spawn(move || run(&boxes))
 }
 
-/// Ends when the last shard has.
 fn run_control(
     mut control: Control,
-    requests: &Receiver<Vec<Request>>,
+    jobs: &Receiver<ControlJob>,
     (disk, committed): (&Sender<DiskJob>, &Receiver<Batch>),
     boxes: &Shardboxes,
 ) {
-    for first in requests {
-        control.handle_requests(first);
-        while control.has_work() {
-            control.handle_requests(requests.try_iter().flatten());
-            let batch = control.begin_step().and_then(|batch| disk.send((None, batch)).ok().and(committed.recv().ok()));
-            control.finish_step(batch, |to, notes| boxes.send(to, Letter::Mail(Mail::Control(notes))));
+    let finish = |control: &mut Control, batch: Option<Batch>| {
+        let batch = batch.and_then(|batch| disk.send((None, batch)).ok().and(committed.recv().ok()));
+        control.finish_step(batch, |to, notes| boxes.send(to, Letter::Mail(Mail::Control(notes))));
+    };
+    let mut homes = (0..boxes.boxes.len() as u16).map(ShardId).cycle();
+    let mut is_stopping = false;
+    while !is_stopping || control.has_work() {
+        let first = if control.has_work() { None } else { Some(jobs.recv().unwrap_or(ControlJob::Stop)) };
+        for job in first.into_iter().chain(jobs.try_iter().take(jobs.len())) {
+            match job {
+                ControlJob::Requests(requests) => control.handle_requests(requests),
+                ControlJob::Amend(amendments, reply) => {
+                    let mut planned = control.begin_amendments(amendments, |vhost, name, spec| {
+                        boxes.call(homes.next()?, move |shard| shard.make_queue(vhost, name, spec)).recv().ok()
+                    });
+                    finish(&mut control, planned.as_mut().ok().and_then(Option::take));
+                    _ = reply.send(planned.map(drop));
+                }
+                ControlJob::Stop => is_stopping = true,
+            }
         }
+        let batch = control.begin_step();
+        finish(&mut control, batch);
     }
+    // The management API may be reading the tables for as long as the process lives.
+    std::mem::forget(control);
 }

@@ -1,6 +1,5 @@
 //! Starts the shards' threads, and waits for them.
 
-use std::marker::PhantomData;
 use std::net::TcpListener;
 use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
@@ -12,7 +11,7 @@ use crossbeam_channel::Sender;
 use crate::acceptor::Acceptor;
 use crate::driver::Prepared;
 use crate::linger::Linger;
-use crate::mailbox::{Mailbox, Neighbours};
+use crate::mailbox::{Inbox, Mailbox, Neighbours};
 use crate::{Doorbell, Driver, DriverUnavailable, Engine};
 
 /// One for each CPU that the process may use, by affinity and by cgroup quota.
@@ -31,7 +30,8 @@ pub struct Shards<Parcel> {
     fallback_reason: Option<DriverUnavailable>,
     prepared: Vec<Prepared>,
     doorbells: Vec<Doorbell>,
-    parcel: PhantomData<fn(Parcel)>,
+    mailboxes: Arc<[Mailbox<Parcel>]>,
+    inboxes: Vec<Inbox<Parcel>>,
 }
 
 impl<Parcel: Send + 'static> Shards<Parcel> {
@@ -48,8 +48,9 @@ impl<Parcel: Send + 'static> Shards<Parcel> {
             });
         };
         let prepared = driver.prepare(count)?;
-        let doorbells = (0..count).map(|_| Doorbell::default()).collect();
-        Ok(Self { driver, fallback_reason: None, prepared, doorbells, parcel: PhantomData })
+        let doorbells: Vec<_> = (0..count).map(|_| Doorbell::default()).collect();
+        let (mailboxes, inboxes): (Vec<_>, Vec<_>) = doorbells.iter().cloned().map(Mailbox::new).unzip();
+        Ok(Self { driver, fallback_reason: None, prepared, doorbells, mailboxes: mailboxes.into(), inboxes })
     }
 
     pub fn driver(&self) -> Driver {
@@ -66,9 +67,24 @@ impl<Parcel: Send + 'static> Shards<Parcel> {
         self.doorbells.clone()
     }
 
+    pub(crate) fn mailboxes(&self) -> Arc<[Mailbox<Parcel>]> {
+        self.mailboxes.clone()
+    }
+
     /// Runs each shard on a pinned thread, where `make_engine` is called with its index. After an error, no engine
     /// has been made.
     pub fn start<E: Engine<Parcel = Parcel>>(
+        self,
+        listeners: Vec<TcpListener>,
+        make_engine: impl Fn(usize) -> E + Send + Sync + 'static,
+    ) -> io::Result<RunningShards> {
+        let mut running = self.start_without_accepting(listeners, make_engine)?;
+        running.start_accepting();
+        Ok(running)
+    }
+
+    /// Like [`start`](Self::start), but connections wait in the kernel for [`RunningShards::start_accepting`].
+    pub fn start_without_accepting<E: Engine<Parcel = Parcel>>(
         self,
         listeners: Vec<TcpListener>,
         make_engine: impl Fn(usize) -> E + Send + Sync + 'static,
@@ -93,8 +109,7 @@ impl<Parcel: Send + 'static> Shards<Parcel> {
         launch: &Arc<Launch<impl Fn(usize) -> E + Send + Sync + 'static>>,
         running: &mut RunningShards,
     ) -> io::Result<()> {
-        let (mailboxes, inboxes): (Vec<_>, Vec<_>) = self.doorbells.iter().cloned().map(Mailbox::new).unzip();
-        let mailboxes = Arc::<[_]>::from(mailboxes);
+        let (mailboxes, inboxes) = (self.mailboxes, self.inboxes);
         let mut cpus = core_affinity::get_core_ids().unwrap_or_default().into_iter().cycle();
         for (index, (prepared, inbox)) in self.prepared.into_iter().zip(inboxes).enumerate() {
             let doorbell = self.doorbells[index].clone();
@@ -153,6 +168,10 @@ pub struct RunningShards {
 }
 
 impl RunningShards {
+    pub fn start_accepting(&mut self) {
+        self.acceptor.iter_mut().for_each(Acceptor::begin);
+    }
+
     /// Closes the listeners. Connections that were already accepted still reach their shards.
     pub fn stop_accepting(&mut self) {
         self.acceptor = None;

@@ -1,13 +1,16 @@
 //! How a connection begins, takes over a session, and ends.
 
+use std::task::Poll;
+
 use bstr::ByteSlice;
-use corelane_core::access::{self, Denial};
+use corelane_core::access::Grant;
 use corelane_core::{ConsumerTerms, OutletId, Protocol};
 use corelane_core::{Cx, Flow, Millis, Name, Receipts, Stored, Token, VhostId};
 use corelane_wire::mqtt::{self, Connect, Disconnect, Property, ReasonCode, Version};
 
 use crate::inbound::{self, RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM};
-use crate::session::{FOREVER_S, Link, Presence, Will};
+use crate::rights::split_login;
+use crate::session::{FOREVER_S, Identity, Link, Presence, Will};
 use crate::{Client, Fault, Mqtt};
 
 /// The most deliveries in flight to one client, unless it asks for fewer.
@@ -27,27 +30,31 @@ impl Mqtt {
             Ok(connect) => connect,
             Err(refusal) => return Some(refuse(token, refusal.connack(), &refusal.error, cx)),
         };
-        let vhost = match admit(token, &connect, cx) {
-            Ok(vhost) => vhost,
-            Err((reason, cause)) => return Some(refuse(token, Some((connect.version, reason)), &cause, cx)),
-        };
-        let local = &cx.hub.local;
+        let (local, (vhost, _)) = (&cx.hub.local, split_login(&connect, cx));
+        let home_of = |id: &[u8]| vhost.map_or(local.shard, |vhost| local.node.home_of(vhost, id));
         let client_id = match connect.client_id {
             "" => std::iter::repeat_with(|| format!("corelane-{:x}", local.node.next_serial()))
-                .find(|id| local.node.home_of(vhost, id.as_bytes()) == local.shard)
+                .find(|id| home_of(id.as_bytes()) == local.shard)
                 .map(|id| Name::from(id.as_bytes()))?,
             given => Name::from(given.as_bytes()),
         };
-        let home = local.node.home_of(vhost, &client_id);
+        let home = home_of(&client_id);
         if home != local.shard {
             return Some(Flow::Move(home));
         }
-        *input = &input[frame.total_len..];
-        self.accept(token, &connect, vhost, client_id, cx);
-        None
+        match self.admit(token, &connect, &client_id, cx) {
+            Poll::Pending => Some(Flow::Stopped),
+            Poll::Ready(Err((reason, cause))) => Some(refuse(token, Some((connect.version, reason)), &cause, cx)),
+            Poll::Ready(Ok((vhost, grant))) => {
+                *input = &input[frame.total_len..];
+                self.accept(token, &connect, Identity { vhost, client_id, owner: grant.user.name.clone() }, grant, cx);
+                None
+            }
+        }
     }
 
-    fn accept(&mut self, token: Token, connect: &Connect<'_>, vhost: VhostId, client_id: Name, cx: &mut Cx<'_>) {
+    fn accept(&mut self, token: Token, connect: &Connect<'_>, identity: Identity, grant: Grant, cx: &mut Cx<'_>) {
+        let (vhost, client_id) = (identity.vhost, identity.client_id.clone());
         let asked_expiry_s = match connect.version {
             Version::V5 => connect.session_expiry,
             _ if connect.clean_start => 0,
@@ -70,7 +77,7 @@ impl Mqtt {
         let resumed = self.take_over(vhost, &client_id, connect.clean_start, cx);
         let index = resumed.unwrap_or_else(|| {
             let store_id = cx.hub.local.node.next_serial();
-            self.begin_session(vhost, client_id.clone(), store_id, expiry_s, cx)
+            self.begin_session(identity, store_id, expiry_s, cx)
         });
         let will = connect.will.as_ref().map(|will| Box::new(self.keep_will(will)));
         let session = &mut self.sessions.all[index as usize];
@@ -79,6 +86,7 @@ impl Mqtt {
         let (version, window) = (connect.version, connect.receive_maximum.min(WINDOW));
         let link = Link { token, version, window, max_packet_bytes, consumer, is_full: false, transfers: 0 };
         (session.presence, session.expiry_s, session.will) = (Presence::Online(link), expiry_s, will);
+        session.reviewed_for = std::sync::Arc::downgrade(&grant.user);
         session.save(cx);
 
         let local = &mut cx.hub.local;
@@ -94,6 +102,7 @@ impl Mqtt {
         self.clients[token as usize] = Some(Client {
             version,
             session: index,
+            grant,
             receipts: Receipts::default(),
             unanswered_qos1: 0,
             aliases: Vec::new(),
@@ -182,29 +191,6 @@ impl Mqtt {
 
 pub(crate) fn allowed_expiry_s(asked_s: u32, cx: &Cx<'_>) -> u32 {
     asked_s.min(cx.hub.local.node.settings.max_session_expiry_s.unwrap_or(FOREVER_S))
-}
-
-/// Checks the login, which may be `vhost:user`, and the will. Returns the virtual host.
-fn admit(token: Token, connect: &Connect<'_>, cx: &Cx<'_>) -> Result<VhostId, (ReasonCode, &'static str)> {
-    let settings = &cx.hub.local.node.settings;
-    if connect.authentication_method.is_some() {
-        return Err((ReasonCode::BadAuthenticationMethod, "it asks for an authentication method"));
-    }
-    let login = connect.username.map(|name| name.rsplit_once(':').unwrap_or((&settings.mqtt_vhost, name)));
-    let credentials = match (login, connect.password) {
-        (None, None) => None,
-        (login, password) => Some((login.map_or("", |(_, user)| user).as_bytes(), password.unwrap_or_default())),
-    };
-    access::log_in(cx.hub.local.ports.peer(token), credentials).map_err(|denial| match denial {
-        Denial::BadCredentials => (ReasonCode::BadUserNameOrPassword, "wrong user name or password"),
-        Denial::NotLocal => (ReasonCode::NotAuthorized, "guest and anonymous logins work only from this machine"),
-    })?;
-    if let Some(will) = &connect.will {
-        inbound::check_limits(will.topic, will.payload, settings)
-            .map_err(|reason| (reason, "its will is not allowed"))?;
-    }
-    let vhost = login.map_or(&*settings.mqtt_vhost, |(vhost, _)| vhost);
-    cx.topology.find_vhost(vhost.as_bytes()).ok_or((ReasonCode::NotAuthorized, "no such virtual host"))
 }
 
 fn refuse(

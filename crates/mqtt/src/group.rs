@@ -15,7 +15,7 @@ const MEMBER_WINDOW: u16 = 256;
 pub(crate) struct Member {
     pub session: u32,
     /// The whole filter, which is the name of the group's queue.
-    name: Name,
+    pub name: Name,
     pub group: QueueId,
     group_store_id: u64,
     pub terms: Terms,

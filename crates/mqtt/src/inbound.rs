@@ -79,6 +79,9 @@ impl Mqtt {
         };
         check_limits(topic, packet.payload, &local.node.settings)?;
 
+        let exchange = local.node.settings.mqtt_exchange.as_bytes();
+        client.grant.check_publish(exchange, topic, Protocol::Mqtt).map_err(|_| ReasonCode::NotAuthorized)?;
+
         let mut once = None;
         let mut in_flight = client.unanswered_qos1 as usize + session.received.len();
         if packet.qos == QoS::ExactlyOnce {

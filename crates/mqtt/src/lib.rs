@@ -8,11 +8,13 @@ mod flights;
 mod group;
 mod inbound;
 mod outbound;
+mod rights;
 mod session;
 mod stored;
 mod subscribe;
 mod sys;
 
+use corelane_core::access::Grant;
 use corelane_core::translate::Translator;
 use corelane_core::{
     Answer, Cx, Event, Farewell, Flow, Frontend, Name, Node, Outlet, Outlets, Receipts, Skim, Token, VhostId,
@@ -35,6 +37,7 @@ const PACKET_OVERHEAD_BYTES: usize = 128 << 10;
 struct Client {
     version: Version,
     session: u32,
+    grant: Grant,
     receipts: Receipts<Reply>,
     /// How many of the receipts are PUBACKs.
     unanswered_qos1: u32,
@@ -215,6 +218,7 @@ impl Frontend for Mqtt {
                 let view = index.and_then(|&index| self.sessions.all[index as usize].view(qos));
                 cx.hub.local.answer(asker, Answer::Session(view));
             }
+            Event::RightsChanged(_) => self.review_rights(cx),
             // MQTT has no way to say so.
             Event::Blocked(..) => {}
         }
@@ -238,6 +242,7 @@ impl Frontend for Mqtt {
     fn handle_farewell(&mut self, token: Token, why: Farewell, cx: &mut Cx<'_>) {
         let reason = match why {
             Farewell::Silence => ReasonCode::KeepAliveTimeout,
+            Farewell::Evicted => ReasonCode::AdministrativeAction,
             Farewell::Shutdown => ReasonCode::ServerShuttingDown,
         };
         self.expel(token, reason.into(), cx);

@@ -1,8 +1,11 @@
 //! A session: what the router remembers about a client id, and how that begins and ends.
 
+use std::sync::{Arc, Weak};
+
+use corelane_core::access::User;
 use corelane_core::{
-    Change, ConsumerKey, Cx, Message, Millis, NEVER, Name, Publish, QueueId, SessionView, Stored, Target, Terms, Timer,
-    Token, VhostId,
+    Change, ConsumerKey, Cx, Message, Millis, NEVER, Name, Protocol, Publish, QueueId, SessionView, Stored, Target,
+    Terms, Timer, Token, VhostId,
 };
 use corelane_wire::mqtt::{QoS, ReasonCode, Version};
 use foldhash::HashMap;
@@ -13,9 +16,19 @@ use crate::flights::Flights;
 /// The session expiry interval that means never.
 pub(crate) const FOREVER_S: u32 = u32::MAX;
 
+pub(crate) struct Identity {
+    pub vhost: VhostId,
+    pub client_id: Name,
+    pub owner: Arc<str>,
+}
+
 pub(crate) struct Session {
     pub vhost: VhostId,
     pub client_id: Name,
+    /// The user who began it. No other may have it.
+    pub owner: Arc<str>,
+    /// The version of that user which its subscriptions have been checked against.
+    pub reviewed_for: Weak<User>,
     pub queue: QueueId,
     pub store_id: u64,
     /// It began with an expiry interval, so it is in the store and its messages wait for their acknowledgements.
@@ -83,14 +96,8 @@ impl Session {
 }
 
 impl Mqtt {
-    pub(crate) fn begin_session(
-        &mut self,
-        vhost: VhostId,
-        client_id: Name,
-        store_id: u64,
-        expiry_s: u32,
-        cx: &mut Cx<'_>,
-    ) -> u32 {
+    pub(crate) fn begin_session(&mut self, identity: Identity, store_id: u64, expiry_s: u32, cx: &mut Cx<'_>) -> u32 {
+        let Identity { vhost, client_id, owner } = identity;
         let (index, is_kept) = (self.sessions.all.vacant_key() as u32, expiry_s > 0);
         self.by_client_id.insert((vhost, client_id.clone()), index);
         cx.hub.local.stats.mqtt_sessions.add(1);
@@ -98,6 +105,8 @@ impl Mqtt {
             queue: cx.hub.open_session(index, vhost, client_id.clone(), store_id, is_kept),
             vhost,
             client_id,
+            owner,
+            reviewed_for: Weak::new(),
             store_id,
             is_kept,
             expiry_s,
@@ -146,6 +155,13 @@ impl Mqtt {
         let session = &mut self.sessions.all[index as usize];
         let (Some(will), vhost) = (session.will.take(), session.vhost) else { return };
         let mut message: Message<'_> = will.message.message();
+        let exchange = cx.hub.local.node.settings.mqtt_exchange.as_bytes();
+        if session
+            .grant(cx)
+            .is_none_or(|mut grant| grant.check_publish(exchange, message.name, Protocol::Mqtt).is_err())
+        {
+            return cx.hub.local.count_drop(corelane_core::DropReason::NotPermitted);
+        }
         message.meta.expires_at = will.expiry_s.map_or(NEVER, |expiry_s| after_seconds(cx.hub.local.now, expiry_s));
         _ = cx.hub.publish(&Publish::new(vhost, message), cx.topology, &mut self.sessions.outlets(cx.other));
     }
@@ -166,6 +182,14 @@ impl Mqtt {
         self.by_client_id.remove(&(session.vhost, session.client_id));
         cx.hub.local.timers.cancel(Timer::Session(index));
         cx.hub.local.stats.mqtt_sessions.subtract(1);
+    }
+
+    /// Ends a session for an operator. False if there is none.
+    pub fn delete_session(&mut self, vhost: VhostId, client_id: Name, cx: &mut Cx<'_>) -> bool {
+        let index = self.by_client_id.get(&(vhost, client_id)).copied();
+        index
+            .inspect(|&index| self.handle_session_deleted(index, self.sessions.all[index as usize].queue, cx))
+            .is_some()
     }
 
     /// An operator has deleted the session's queue.

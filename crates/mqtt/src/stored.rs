@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 use crate::Mqtt;
 use crate::connect::allowed_expiry_s;
 use crate::flights::Awaiting;
-use crate::session::{Presence, Received, Session, Will};
+use crate::session::{Identity, Presence, Received, Session, Will};
 
 #[derive(Serialize, Deserialize)]
 struct SessionRecord<'a> {
     vhost: &'a str,
     client_id: &'a [u8],
+    owner: &'a str,
     expiry_s: u32,
     /// `None` while the client is connected.
     away_since: Option<Millis>,
@@ -37,10 +38,10 @@ struct SubscriptionRecord {
     subscription_id: u32,
 }
 
-/// The shard on which a stored session belongs. Its virtual host is made if it is missing.
-pub fn home_of_stored_session(value: &[u8], topology: &mut Topology, node: &Node) -> Option<ShardId> {
+/// The shard on which a stored session belongs.
+pub fn home_of_stored_session(value: &[u8], topology: &Topology, node: &Node) -> Option<ShardId> {
     let record: SessionRecord<'_> = keys::decode(value)?;
-    Some(node.home_of(topology.add_vhost(record.vhost), record.client_id))
+    Some(node.home_of(topology.find_vhost(record.vhost.as_bytes())?, record.client_id))
 }
 
 impl Session {
@@ -56,6 +57,7 @@ impl Session {
         let record = SessionRecord {
             vhost: &cx.topology.vhost(self.vhost).name,
             client_id: &self.client_id,
+            owner: &self.owner,
             expiry_s: self.expiry_s,
             away_since: if let Presence::Away { since } = self.presence { Some(since) } else { None },
             will: will.as_ref().map(|(will, message)| WillRecord {
@@ -116,7 +118,8 @@ impl Mqtt {
     pub fn restore_session(&mut self, store_id: u64, value: &[u8], cx: &mut Cx<'_>) -> Option<(u32, QueueId)> {
         let record: SessionRecord<'_> = keys::decode(value)?;
         let vhost = cx.topology.find_vhost(record.vhost.as_bytes())?;
-        let index = self.begin_session(vhost, record.client_id.into(), store_id, 1, cx);
+        let identity = Identity { vhost, client_id: record.client_id.into(), owner: record.owner.into() };
+        let index = self.begin_session(identity, store_id, 1, cx);
         let session = &mut self.sessions.all[index as usize];
         session.expiry_s = allowed_expiry_s(record.expiry_s, cx);
         session.will = record.will.and_then(|WillRecord { message, delay_s, expiry_s }| {
@@ -167,6 +170,7 @@ impl Mqtt {
 
     /// Starts the clocks of the restored sessions, once every route is back: a will may be due at once.
     pub fn finish_restoring(&mut self, cx: &mut Cx<'_>) {
+        self.review_rights(cx);
         let indexes: Vec<u32> = self.sessions.all.iter().map(|(index, _)| index as u32).collect();
         indexes.into_iter().for_each(|index| self.handle_session_timer(index, cx));
     }

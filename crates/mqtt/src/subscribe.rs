@@ -51,6 +51,12 @@ impl Mqtt {
                 pending.reasons.push(ReasonCode::TopicFilterInvalid);
                 continue;
             }
+            let (client, session) = (self.clients[token as usize].as_ref(), &self.sessions.all[index as usize]);
+            if !client.is_some_and(|client| session.may_subscribe(&client.grant, &filter, options.qos, cx)) {
+                tracing::info!("user {:?} may not subscribe to {:?}", session.owner, bstr::BStr::new(&filter));
+                pending.reasons.push(ReasonCode::NotAuthorized);
+                continue;
+            }
             let terms = Terms {
                 max_qos: options.qos,
                 no_local: options.no_local,
@@ -99,20 +105,25 @@ impl Mqtt {
         packet.filters().try_for_each(|filter| check_syntax(filter.as_bytes()).map(drop))?;
         let mut pending = PendingReply { packet_id: packet.packet_id, ..PendingReply::default() };
         for filter in packet.filters().map(str::as_bytes) {
-            let session = &mut self.sessions.all[index as usize];
-            let (vhost, queue) = (session.vhost, session.queue);
-            if let Some((filter, terms)) = session.subscriptions.remove_entry(filter) {
-                self.count_subscription(&filter, false, cx);
-                cx.hub.change(None, vhost, Change::Unsubscribe { filter, target: Target { queue, terms } });
-            } else if !self.sessions.quit(index, filter, cx.hub) {
-                pending.reasons.push(ReasonCode::NoSubscriptionExisted);
-                continue;
-            }
-            self.sessions.all[index as usize].save_subscription(filter, None, &mut cx.hub.local);
-            pending.reasons.push(ReasonCode::Success);
+            let existed = self.unsubscribe(index, filter, cx);
+            pending.reasons.push(if existed { ReasonCode::Success } else { ReasonCode::NoSubscriptionExisted });
         }
         self.await_reply(token, pending, cx);
         Ok(())
+    }
+
+    /// False if there was no such subscription.
+    pub(crate) fn unsubscribe(&mut self, index: u32, filter: &[u8], cx: &mut Cx<'_>) -> bool {
+        let session = &mut self.sessions.all[index as usize];
+        let (vhost, queue) = (session.vhost, session.queue);
+        if let Some((filter, terms)) = session.subscriptions.remove_entry(filter) {
+            self.count_subscription(&filter, false, cx);
+            cx.hub.change(None, vhost, Change::Unsubscribe { filter, target: Target { queue, terms } });
+        } else if !self.sessions.quit(index, filter, cx.hub) {
+            return false;
+        }
+        self.sessions.all[index as usize].save_subscription(filter, None, &mut cx.hub.local);
+        true
     }
 
     fn await_reply(&mut self, token: Token, pending: PendingReply, cx: &mut Cx<'_>) {

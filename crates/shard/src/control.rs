@@ -7,11 +7,14 @@ use std::collections::VecDeque;
 
 use corelane_core::keys::Key;
 use corelane_core::{
-    Answer, Binding, Change, Destination, Edit, Journal, Name, Note, Request, ShardId, Ticket, Topology, Vhost, VhostId,
+    Answer, Binding, Change, Destination, Edit, Journal, Name, Note, Request, Revision, ShardId, Ticket, Topology,
+    Vhost,
 };
 use corelane_store::Batch;
 use foldhash::{HashMap, HashSet};
-use left_right::{Absorb, ReadHandle, WriteHandle};
+use left_right::{Absorb, ReadHandle, ReadHandleFactory, WriteHandle};
+
+use crate::amend::{Amendment, Draft, MakeQueue};
 
 /// The most requests in one step, so that the first of a flood is answered soon.
 const STEP_REQUESTS: usize = 4096;
@@ -19,9 +22,9 @@ const STEP_REQUESTS: usize = 4096;
 #[derive(Clone)]
 pub(crate) struct Tables(pub Topology);
 
-impl Absorb<(VhostId, Edit)> for Tables {
-    fn absorb_first(&mut self, (vhost, edit): &mut (VhostId, Edit), _: &Self) {
-        self.0.apply(*vhost, edit);
+impl Absorb<Revision> for Tables {
+    fn absorb_first(&mut self, revision: &mut Revision, _: &Self) {
+        self.0.revise(revision);
     }
 
     fn sync_with(&mut self, first: &Self) {
@@ -29,8 +32,18 @@ impl Absorb<(VhostId, Edit)> for Tables {
     }
 }
 
+/// Reads the topology from any thread.
+#[derive(Clone)]
+pub struct TopologyReader(ReadHandleFactory<Tables>);
+
+impl TopologyReader {
+    pub fn read<T>(&self, read: impl FnOnce(&Topology) -> T) -> T {
+        read(&crate::enter(&self.0.handle()).0)
+    }
+}
+
 pub struct Control {
-    tables: WriteHandle<Tables, (VhostId, Edit)>,
+    tables: WriteHandle<Tables, Revision>,
     requests: VecDeque<Request>,
     journal: Journal,
     /// For each shard.
@@ -70,14 +83,14 @@ impl Control {
                 Request::Change { vhost: id, change, asker } => {
                     let vhost = published.0.vhost(id);
                     let new_queue = if let Change::DeclareQueue { id, .. } = change { Some(id) } else { None };
-                    let planned = plan(vhost, change);
+                    let planned = published.0.live_vhost(id).and_then(|vhost| plan(vhost, change));
                     if let (None, Some(queue)) = (&planned, new_queue) {
                         self.notes[queue.shard.index()].push(Note::discard(queue));
                     }
                     let answer = if planned.is_some() { Answer::Done } else { Answer::Stale };
                     for edit in planned.into_iter().flatten() {
                         record(vhost, &edit, &mut self.journal);
-                        edits.push((id, edit));
+                        edits.push(Revision::Edit(id, edit));
                     }
                     (asker, answer)
                 }
@@ -89,6 +102,28 @@ impl Control {
         drop(published);
         self.tables.extend(edits);
         self.journal.submit(Ticket::default())
+    }
+
+    pub fn reader(&self) -> TopologyReader {
+        TopologyReader(self.tables.factory())
+    }
+
+    /// Plans an operator's amendments as a step of their own. `finish_step` follows, whatever the outcome.
+    pub fn begin_amendments(
+        &mut self,
+        amendments: Vec<Amendment>,
+        mut make_queue: impl MakeQueue,
+    ) -> Result<Option<Batch>, String> {
+        let mut draft = Draft::new(crate::enter(&self.tables).0.definitions());
+        if let Err(error) = amendments.into_iter().try_for_each(|amendment| draft.add(amendment, &mut make_queue)) {
+            draft.new_queues.into_iter().for_each(|queue| self.notes[queue.shard.index()].push(Note::discard(queue)));
+            return Err(error);
+        }
+        self.tables.extend(draft.revisions);
+        self.notes[0].extend(draft.deleted_vhosts.into_iter().map(Note::ForgetRetained));
+        self.notes.iter_mut().for_each(|notes| notes.push(Note::Amended(draft.reshapes_queues)));
+        self.journal = draft.journal;
+        Ok(self.journal.submit(Ticket::default()))
     }
 
     /// Shows the step to the shards, and hands out what they must be told.
@@ -185,7 +220,7 @@ pub(crate) fn is_durable(vhost: &Vhost, binding: &Binding) -> Option<bool> {
 }
 
 /// Writes an edit to the journal, if it is about something durable.
-fn record(tables: &Vhost, edit: &Edit, journal: &mut Journal) {
+pub(crate) fn record(tables: &Vhost, edit: &Edit, journal: &mut Journal) {
     let vhost = &*tables.name;
     match edit {
         Edit::AddExchange(name, spec) if spec.durable => journal.put(&Key::Exchange { vhost, name }, spec),
@@ -204,6 +239,8 @@ fn record(tables: &Vhost, edit: &Edit, journal: &mut Journal) {
         Edit::RemoveBinding(binding) if is_durable(tables, binding) == Some(true) => {
             journal.delete(&Key::Binding { vhost, binding: binding.clone() });
         }
+        Edit::SetPolicy(name, Some(policy)) => journal.put(&Key::Policy { vhost, name }, policy),
+        Edit::SetPolicy(name, None) => journal.delete(&Key::Policy { vhost, name }),
         _ => {}
     }
 }

@@ -3,6 +3,7 @@
 //! Bytes, time and mail go into a [`Shard`], and [`Action`]s and mail come out. Nothing here touches a socket, a
 //! clock or a thread, so a test can run several shards from one seed.
 
+mod amend;
 mod control;
 mod input;
 mod mail;
@@ -10,11 +11,14 @@ mod output;
 mod restore;
 mod world;
 
-use corelane_core::{Farewell, Millis, Peer, Post, Token};
+use std::sync::Arc;
+
+use corelane_core::{Farewell, Millis, Name, Peer, Post, QueueId, QueueSpec, Token, VhostId};
 use corelane_wire::OutBuf;
 use left_right::{ReadGuard, ReadHandle};
 
-pub use control::Control;
+pub use amend::{Amendment, MakeQueue};
+pub use control::{Control, TopologyReader};
 pub use mail::{Mail, Mailbag};
 pub use output::Action;
 pub use restore::restore;
@@ -28,6 +32,13 @@ pub struct Parcel {
     peer: Peer,
     opened_at: Millis,
     unread: Vec<u8>,
+}
+
+impl Parcel {
+    /// For a socket that has just been opened.
+    pub fn new(peer: Peer, now: Millis) -> Self {
+        Self { peer, opened_at: now, unread: Vec::new() }
+    }
 }
 
 /// A turn is `begin_turn`, any number of `handle_*` calls, `end_turn`, and `poll_action` until it is empty.
@@ -47,7 +58,7 @@ impl Shard {
     }
 
     pub fn handle_open(&mut self, peer: Peer) -> Token {
-        self.handle_moved(Parcel { peer, opened_at: self.world.hub.local.now, unread: Vec::new() })
+        self.handle_moved(Parcel::new(peer, self.world.hub.local.now))
     }
 
     pub fn handle_moved(&mut self, parcel: Parcel) -> Token {
@@ -57,6 +68,11 @@ impl Shard {
     /// The connection comes from a web page that is not trusted for being on this machine.
     pub fn handle_foreign_page(&mut self, token: Token) {
         self.world.hub.local.ports.distrust(token);
+    }
+
+    /// The connection has shown a valid certificate with this common name.
+    pub fn handle_certificate(&mut self, token: Token, common_name: Name) {
+        self.world.hub.local.ports.identify(token, common_name);
     }
 
     pub fn handle_input(&mut self, token: Token, bytes: &[u8]) {
@@ -99,6 +115,17 @@ impl Shard {
     pub fn deadline(&self) -> Option<Millis> {
         let World { hub, mqtt, .. } = &self.world;
         if hub.has_work() || mqtt.has_chores() { Some(0) } else { hub.local.timers.next() }
+    }
+
+    /// Makes a queue for an import, and returns its id and its store id.
+    pub fn make_queue(&mut self, vhost: VhostId, name: Name, spec: Arc<QueueSpec>) -> (QueueId, u64) {
+        let store_id = self.world.hub.local.node.next_serial();
+        (self.world.hub.restore_queue(vhost, name, spec, store_id), store_id)
+    }
+
+    /// Ends an MQTT session for an operator. False if this shard has none of that id.
+    pub fn end_session(&mut self, vhost: VhostId, client_id: Name) -> bool {
+        self.world.with_mqtt(&enter(&self.tables).0, |mqtt, cx| mqtt.delete_session(vhost, client_id, cx))
     }
 
     /// The first step of a clean stop: tells every client, and closes its connection.

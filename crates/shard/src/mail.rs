@@ -1,5 +1,6 @@
 //! What reaches a shard from the other threads.
 
+use corelane_core::access::PasswordCheck;
 use corelane_core::{LaneBatch, Note, Post, Request, ShardId};
 use corelane_store::{Batch, Space};
 
@@ -17,6 +18,7 @@ pub enum Mail {
 pub struct Mailbag {
     pub for_store: Vec<(ShardId, Batch)>,
     pub for_control: Vec<Request>,
+    pub for_hasher: Vec<PasswordCheck>,
     pub for_shards: Vec<(ShardId, LaneBatch)>,
 }
 
@@ -27,6 +29,10 @@ impl Post for Mailbag {
 
     fn to_control(&mut self, requests: Vec<Request>) {
         self.for_control.extend(requests);
+    }
+
+    fn to_hasher(&mut self, check: PasswordCheck) {
+        self.for_hasher.push(check);
     }
 
     fn to_shard(&mut self, to: ShardId, batch: LaneBatch) {

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use corelane_core::access::{Denial, GUEST, Password, Permission};
 use corelane_core::keys::{self, Key, Part};
 use corelane_core::{
-    Edit, Message, Millis, Node, QueueId, QueueKind, QueueSpec, RestoredLevel, Settings, ShardId, Topology,
+    Edit, Message, Millis, Node, QueueId, QueueKind, QueueSpec, RestoredLevel, Revision, Settings, ShardId, Ticket,
+    Topology,
 };
 use corelane_mqtt::{Mqtt, home_of_stored_session};
-use corelane_store::{Batch, Disk, Error, LogState, Recovered, Store};
+use corelane_store::{Batch, Damage, Disk, Error, LogState, Recovered, Store};
 
+use crate::amend::{Amendment, Draft};
 use crate::control::is_durable;
 use crate::world::World;
 use crate::{Control, Mail, Mailbag, Shard, enter};
@@ -40,6 +43,9 @@ pub fn restore<D: Disk>(
     recovered: Recovered,
 ) -> Result<(Arc<Node>, Control, Vec<Shard>), Error> {
     let Recovered { entries, logs } = recovered;
+    let damage = store.take_damage();
+    damage.iter().for_each(|damage| tracing::error!("{damage}"));
+    let (is_new, are_keys_damaged) = (entries.is_empty(), damage.iter().any(Damage::may_affect_keys));
     let node = Arc::new(Node::new(settings, now, highest_store_id(&entries, &logs)));
     let shards = node.settings.shards;
     let mut restoration = Restoration {
@@ -51,6 +57,13 @@ pub fn restore<D: Disk>(
     };
     let mut logs_by_owner = BTreeMap::<u64, Vec<LogState>>::new();
     logs.into_iter().for_each(|state| logs_by_owner.entry(keys::log_owner(state.log).0).or_default().push(state));
+    // Whatever lies in a virtual host is worth more than the entry that names it, which damage may have taken.
+    for key in entries.keys().filter(|_| are_keys_damaged) {
+        restoration.topology.add_vhost(match Key::decode(key) {
+            Some(Key::Queue { vhost, .. } | Key::Exchange { vhost, .. } | Key::Retained { vhost, .. }) => vhost,
+            _ => &node.settings.mqtt_vhost,
+        });
+    }
     for (key, value) in entries {
         if Key::decode(&key).and_then(|key| restoration.restore_entry(key, &value, &node)).is_none() {
             restoration.sweep.delete(&key);
@@ -59,7 +72,12 @@ pub fn restore<D: Disk>(
     restoration.restore_backlogs(logs_by_owner);
 
     let Restoration { topology, worlds, groups, sweep, .. } = restoration;
-    store.commit(&mut [sweep])?;
+    let mut draft = Draft::new(topology);
+    if is_new || are_keys_damaged {
+        found(&mut draft, &node.settings, are_keys_damaged);
+    }
+    store.commit(&mut [sweep].into_iter().chain(draft.journal.submit(Ticket::default())).collect::<Vec<_>>())?;
+    let topology = draft.topology;
     let (mut control, tables) = Control::new(topology, shards);
     let mut shards: Vec<_> = worlds.into_iter().map(|world| Shard { tables: tables.clone(), world }).collect();
     exchange_mail(&mut shards, &mut control, store)?;
@@ -71,6 +89,44 @@ pub fn restore<D: Disk>(
     }
     exchange_mail(&mut shards, &mut control, store)?;
     Ok((node, control, shards))
+}
+
+/// Gives a new data directory its virtual hosts and its first user. After damage it makes up for what is missing, and
+/// lets only this machine log in.
+fn found(draft: &mut Draft, settings: &Settings, is_damaged: bool) {
+    let (user, password) =
+        settings.first_user.clone().unwrap_or((GUEST.into(), Password::quick_hash(GUEST.as_bytes())));
+    let has_users = draft.topology.users().next().is_some();
+    let mut vhosts = vec!["/".to_owned(), settings.mqtt_vhost.clone()];
+    vhosts.extend(draft.topology.vhosts().map(|(_, vhost)| vhost.name.to_string()));
+    let mut amendments = Vec::new();
+    if !has_users {
+        amendments.push(Amendment::PutUser {
+            name: user.clone(),
+            password: Some(password),
+            tags: vec!["administrator".into()],
+        });
+    }
+    for name in vhosts {
+        let known = draft.topology.find_vhost(name.as_bytes()).map(|id| draft.topology.vhost(id).spec.clone());
+        amendments.push(Amendment::PutVhost { name: name.clone(), spec: known.unwrap_or_default() });
+        if !has_users {
+            amendments.push(Amendment::SetPermission {
+                vhost: name,
+                user: user.clone(),
+                permission: Some(Permission::everything()),
+            });
+        }
+    }
+    if let Err(error) = amendments.into_iter().try_for_each(|amendment| draft.add(amendment, &mut |_, _, _| None)) {
+        tracing::error!("cannot make the first user: {error}");
+    }
+    // `guest` alone works only from this machine anyway.
+    let is_in_doubt = is_damaged && draft.topology.users().any(|user| *user.name != *GUEST);
+    draft.set_doubt(is_in_doubt);
+    if is_in_doubt {
+        tracing::error!("{}", Denial::InDoubt);
+    }
 }
 
 fn highest_store_id(entries: &BTreeMap<Vec<u8>, Vec<u8>>, logs: &[LogState]) -> u64 {
@@ -87,13 +143,20 @@ impl Restoration {
     fn restore_entry(&mut self, key: Key<'_>, value: &[u8], node: &Node) -> Option<()> {
         let topology = &mut self.topology;
         match key {
+            Key::Founded => topology.revise(&Revision::Doubt(keys::decode(value)?)),
+            Key::User { .. } => topology.revise(&Revision::PutUser(keys::decode(value)?)),
+            Key::Vhost { name } => topology.revise(&Revision::PutVhost(name.into(), keys::decode(value)?)),
+            Key::Policy { vhost, name } => {
+                let vhost = topology.find_vhost(vhost.as_bytes())?;
+                topology.apply(vhost, &Edit::SetPolicy(name.into(), Some(keys::decode(value)?)));
+            }
             Key::Exchange { vhost, name } => {
-                let vhost = topology.add_vhost(vhost);
+                let vhost = topology.find_vhost(vhost.as_bytes())?;
                 topology.apply(vhost, &Edit::AddExchange(name.into(), keys::decode(value)?));
             }
             Key::Queue { vhost, name } => {
                 let (vhost, (store_id, spec)) =
-                    (topology.add_vhost(vhost), keys::decode::<(u64, Arc<QueueSpec>)>(value)?);
+                    (topology.find_vhost(vhost.as_bytes())?, keys::decode::<(u64, Arc<QueueSpec>)>(value)?);
                 let hub = &mut self.worlds[self.owners.len() % usize::from(node.settings.shards)].hub;
                 let id = hub.restore_queue(vhost, name.into(), spec.clone(), store_id);
                 if spec.kind == QueueKind::Group {
@@ -105,12 +168,16 @@ impl Restoration {
                 topology.apply(vhost, &Edit::AddQueue { name: name.into(), id, store_id, spec });
             }
             Key::Binding { vhost, binding } => {
-                let vhost = topology.add_vhost(vhost);
+                let vhost = topology.find_vhost(vhost.as_bytes())?;
                 is_durable(topology.vhost(vhost), &binding)?;
                 topology.apply(vhost, &Edit::AddBinding(binding));
             }
             Key::Retained { vhost, topic } => {
-                self.worlds[0].hub.set_retained(topology.add_vhost(vhost), topic, &Message::decode(value)?);
+                self.worlds[0].hub.set_retained(
+                    topology.find_vhost(vhost.as_bytes())?,
+                    topic,
+                    &Message::decode(value)?,
+                );
             }
             Key::Owned { store_id, part: Part::Session } => {
                 let world = &mut self.worlds[home_of_stored_session(value, topology, node)?.index()];

@@ -136,7 +136,7 @@ impl World {
         let unread = self.take_unread(token);
         let opened_at = std::mem::take(&mut self.connections[token as usize]).since;
         let local = &mut self.hub.local;
-        let peer = *local.ports.peer(token);
+        let peer = local.ports.peer(token).clone();
         local.ports.remove(token);
         local.timers.cancel(Timer::Silence(token));
         local.timers.cancel(Timer::Connection(token));
@@ -177,6 +177,9 @@ impl World {
         match self.connections[token as usize].phase {
             Phase::Lost => drop(self.remove(token, topology)),
             Phase::Closing => self.hang_up(token),
+            Phase::LoggingIn if self.hub.local.ports.take_login_excuse(token) => {
+                self.enter_phase(token, Phase::LoggingIn)
+            }
             _ => self.bid_farewell(token, Farewell::Silence, topology),
         }
     }
@@ -220,6 +223,7 @@ impl World {
         let protocol = match event {
             Event::Answer(token, _) | Event::Blocked(token, _) if !ports.contains(token) => return,
             Event::Answer(token, _) | Event::Blocked(token, _) => ports.peer(token).protocol,
+            Event::RightsChanged(protocol) => protocol,
             Event::Cancelled(outlet, _) => outlet.protocol,
             Event::SessionDeleted(..) | Event::FindSession { .. } => Protocol::Mqtt,
         };

@@ -53,6 +53,7 @@ impl Call<'_, '_> {
     pub(super) fn bind(&mut self, binding: Binding, reply: Option<AMQPClass>) -> Progress {
         let (vhost, arguments) = (self.vhost(), Table::from_validated(&binding.arguments));
         check_ends(&binding)?;
+        self.require_for_binding(&binding)?;
         let source = vhost.exchange(&binding.source);
         let source = source.ok_or_else(|| Resource::exchange(&binding.source, vhost).not_found())?;
         let queue = match &binding.destination {
@@ -98,6 +99,7 @@ impl Call<'_, '_> {
 
     pub(super) fn unbind(&mut self, binding: Binding, reply: Option<AMQPClass>) -> Progress {
         check_ends(&binding)?;
+        self.require_for_binding(&binding)?;
         if let Destination::Queue(name) = &binding.destination {
             self.find_usable_queue(name)?;
         }

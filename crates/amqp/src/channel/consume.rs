@@ -1,5 +1,6 @@
 //! Taking messages from queues: consumers, `basic.get`, prefetch and acknowledgements.
 
+use corelane_core::access::Right;
 use corelane_core::{Answer, ConsumerTerms, Name, Query, QueueKind, QueueSpec, Settlement};
 use corelane_wire::amqp::protocol::basic::{Cancel, Consume, Get, Qos};
 use corelane_wire::amqp::{AMQPClass, Ack, Method, Nack, Reject, Table};
@@ -44,7 +45,10 @@ impl Call<'_, '_> {
         let index = if *queue == *REPLY_TO {
             self.consume_replies(tag.clone(), consume.no_ack)?
         } else {
-            self.consume_queue(tag.clone(), &queue, consume, arguments)?
+            self.require_on_queue(Right::Read, &queue)?;
+            let index = self.consume_queue(tag.clone(), &queue, consume, arguments)?;
+            self.channel.consumed_queues.insert(tag.clone(), queue.clone());
+            index
         };
         self.channel.consumers.insert(tag.clone(), index);
         let reply = unless(consume.nowait, method!(Basic, basic::ConsumeOk { consumer_tag }));
@@ -62,7 +66,7 @@ impl Call<'_, '_> {
         }
         let prefetch = if consume.no_ack { 0 } else { self.channel.consumer_prefetch.into() };
         let terms = ConsumerTerms { prefetch, priority, exclusive: consume.exclusive };
-        let manner = self.manner(&queue.spec, consume.no_ack);
+        let manner = self.manner(name, &queue.spec, consume.no_ack);
         let subscription = Subscription { tag, window: self.channel.window, manner, terms };
         Ok(self.shared.outlet.consume(Some(self.client.token), queue.id, subscription, self.cx.hub))
     }
@@ -78,7 +82,7 @@ impl Call<'_, '_> {
         let name = names::read(&self.shared.names.generate(REPLY_QUEUE_PREFIX, &local.node));
         let spec =
             QueueSpec { auto_delete: true, owner: Some(local.ports.id(self.client.token)), ..Default::default() };
-        let (manner, terms) = (self.manner(&spec, true), ConsumerTerms::default());
+        let (manner, terms) = (self.manner(&name, &spec, true), ConsumerTerms::default());
         let queue = self.create_queue(name.clone(), spec);
         let subscription = Subscription { tag, window: self.channel.window, manner, terms };
         let consumer = self.shared.outlet.consume(None, queue, subscription, self.cx.hub);
@@ -86,9 +90,12 @@ impl Call<'_, '_> {
         Ok(consumer)
     }
 
-    fn manner(&self, queue: &QueueSpec, no_ack: bool) -> Manner {
+    fn manner(&self, name: &[u8], queue: &QueueSpec, no_ack: bool) -> Manner {
         let default_ms = self.cx.hub.local.node.settings.consumer_timeout_ms;
-        let timeout_ms = arguments::consumer_timeout_ms(&queue.arguments).unwrap_or(default_ms);
+        let laid_ms =
+            self.vhost().policy_for(name, Some(queue.kind)).and_then(|(_, policy)| policy.effect.consumer_timeout_ms);
+        let timeout_ms =
+            arguments::consumer_timeout_ms(&queue.arguments).into_iter().chain(laid_ms).min().unwrap_or(default_ms);
         let timeout_ms = timeout_ms.try_into().unwrap_or(u32::MAX);
         Manner { no_ack, timeout_ms, counts_deliveries: queue.kind == QueueKind::Quorum }
     }
@@ -125,15 +132,18 @@ impl Call<'_, '_> {
 
     pub(super) fn remove_consumer(&mut self, tag: &[u8]) {
         if let Some(index) = self.channel.consumers.remove(tag) {
+            self.channel.consumed_queues.remove(tag);
             self.channel.reply_queue.take_if(|queue| queue.consumer == index);
             self.shared.outlet.cancel(index, self.cx.hub);
         }
     }
 
     pub(super) fn get(&mut self, get: &Get) -> Progress {
-        let queue = self.usable_queue(&self.queue_name(&get.queue)?)?;
+        let name = self.queue_name(&get.queue)?;
+        self.require_on_queue(Right::Read, &name)?;
+        let queue = self.usable_queue(&name)?;
         self.cx.hub.ask(Some(self.client.token), queue.id, Query::Get);
-        Ok(Some(Step::Get(self.manner(&queue.spec, get.no_ack))))
+        Ok(Some(Step::Get(self.manner(&name, &queue.spec, get.no_ack))))
     }
 
     pub(super) fn finish_get(&mut self, manner: Manner, answer: Answer) -> Progress {

@@ -1,5 +1,6 @@
 //! Declaring and deleting exchanges.
 
+use corelane_core::access::Right;
 use corelane_core::{Change, ExchangeKind, ExchangeSpec, Name};
 use corelane_wire::amqp::Table;
 use corelane_wire::amqp::protocol::exchange::{Declare, Delete};
@@ -24,12 +25,14 @@ impl Call<'_, '_> {
         let reply = unless(declare.nowait, method!(Exchange, exchange::DeclareOk {}));
         if declare.passive {
             check_not_default(&name)?;
+            self.require_any(&name, resource)?;
             existing.ok_or_else(|| resource.not_found())?;
             return self.finish(reply);
         }
         let Declare { durable, auto_delete, internal, .. } = *declare;
         let kind = kind_named(declare.kind.as_str())?;
         check_not_default(&name)?;
+        self.require_on_exchange(Right::Configure, &name)?;
         if let Some(current) = existing.map(|exchange| &exchange.spec) {
             resource.check_same("type", name_of(kind), name_of(current.kind))?;
             resource.check_same("durable", durable, current.durable)?;
@@ -40,6 +43,10 @@ impl Call<'_, '_> {
         }
         resource.check_unreserved(RESERVED_PREFIX)?;
         let alternate = arguments::alternate(arguments, resource)?;
+        if let Some(alternate) = &alternate {
+            self.require_on_exchange(Right::Read, &name)?;
+            self.require_on_exchange(Right::Write, alternate)?;
+        }
         let spec = ExchangeSpec { kind, durable, auto_delete, internal, arguments: arguments.raw().into(), alternate };
         self.change(Change::DeclareExchange { name, spec }, Step::Reply(reply))
     }
@@ -51,6 +58,7 @@ impl Call<'_, '_> {
         if name.starts_with(RESERVED_PREFIX.as_bytes()) {
             return Err(fault!(AccessRefused, "deletion of system {} not allowed", Resource::exchange(&name, vhost)));
         }
+        self.require_on_exchange(Right::Configure, &name)?;
         match vhost.exchange(&name) {
             None => self.finish(reply),
             Some(exchange) if delete.if_unused && exchange.outbound().len() > 0 => Err(self.exchange_in_use(&name)),

@@ -7,6 +7,7 @@ mod content;
 mod exchanges;
 mod publish;
 mod queues;
+mod rights;
 mod transaction;
 
 use std::collections::HashMap;
@@ -57,6 +58,8 @@ pub struct Channel {
     draft: Option<Draft>,
     /// The index of each consumer in the outlet, by its tag.
     consumers: HashMap<Box<[u8]>, u32>,
+    /// The queue of each consumer but that of direct replies, by its tag.
+    consumed_queues: HashMap<Box<[u8]>, Name>,
     /// The prefetch of the consumers to come.
     consumer_prefetch: u16,
     /// What an empty queue name stands for.
@@ -73,6 +76,7 @@ impl Channel {
             mode: Mode::Plain,
             draft: None,
             consumers: HashMap::new(),
+            consumed_queues: HashMap::new(),
             consumer_prefetch: 0,
             last_queue: None,
             reply_queue: None,

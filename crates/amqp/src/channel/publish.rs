@@ -59,9 +59,11 @@ impl Call<'_, '_> {
         buffer: &'m mut Vec<u8>,
     ) -> Outcome {
         let properties = Properties::parse(message.properties)?;
-        let (local, user) = (&self.cx.hub.local, self.client.profile.user);
-        if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != user.as_bytes()) {
-            let claimed = claimed.as_bstr();
+        let (local, user) = (&self.cx.hub.local, &self.client.grant.user);
+        if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != user.name.as_bytes())
+            && !user.tags.iter().any(|tag| tag == "impersonator")
+        {
+            let (claimed, user) = (claimed.as_bstr(), &user.name);
             return Err(fault!(
                 PreconditionFailed,
                 "user_id property set to '{claimed}' but authenticated user was '{user}'"
@@ -99,6 +101,7 @@ impl Call<'_, '_> {
 
     #[inline]
     fn submit(&mut self, message: Message<'_>, more_keys: &[&[u8]], mandatory: bool) -> Outcome {
+        self.require_for_publish(&message, more_keys)?;
         if self.channel.is_transactional() {
             self.check_exchange(message.exchange)?;
             return self.hold_for_commit(&message, more_keys, mandatory);

@@ -1,5 +1,6 @@
 //! Declaring, purging and deleting queues, and who may use one.
 
+use corelane_core::access::Right;
 use corelane_core::{Answer, Name, Query, QueueEntry, QueueId, QueueKind, QueueSpec, Refusal, SessionView};
 use corelane_wire::amqp::Table;
 use corelane_wire::amqp::protocol::queue::{Declare, Delete, Purge};
@@ -61,12 +62,16 @@ impl<'b> Call<'_, 'b> {
             return self.finish_errand(errand, 0, 1);
         }
         if declare.passive {
+            self.require_any(&errand.name, Resource::queue(&errand.name, vhost))?;
             return self.begin_errand(errand);
         }
         if errand.name.is_empty() {
             errand.name = names::read(&self.shared.names.generate("amq.gen-", &self.cx.hub.local.node));
         }
         let resource = Resource::queue(&errand.name, vhost);
+        self.require_on_queue(Right::Configure, &errand.name)?;
+        let typed = arguments::with_default_type(arguments, declare, vhost);
+        let arguments = typed.as_deref().map_or(arguments, Table::from_validated);
         let mut spec = QueueSpec {
             kind: arguments::queue_kind(arguments, resource)?,
             durable: declare.durable && !declare.exclusive,
@@ -86,6 +91,10 @@ impl<'b> Call<'_, 'b> {
         spec.arguments = arguments.raw().into();
         if spec.kind == QueueKind::Quorum {
             check_quorum(declare, resource)?;
+        }
+        if let Some(route) = &spec.rules.dead_letter {
+            self.require_on_queue(Right::Read, &errand.name)?;
+            self.require_on_exchange(Right::Write, &route.exchange)?;
         }
         self.create_queue(errand.name.clone(), spec);
         Ok(Some(Step::Queue(errand)))
@@ -107,13 +116,17 @@ impl<'b> Call<'_, 'b> {
     }
 
     pub(super) fn purge_queue(&mut self, purge: &Purge) -> Progress {
-        self.begin_errand(Errand::new(self.queue_name(&purge.queue)?, Query::Purge, purge.nowait))
+        let name = self.queue_name(&purge.queue)?;
+        self.require_on_queue(Right::Read, &name)?;
+        self.begin_errand(Errand::new(name, Query::Purge, purge.nowait))
     }
 
     pub(super) fn delete_queue(&mut self, delete: &Delete) -> Progress {
         let Delete { if_unused, if_empty, nowait, .. } = *delete;
         let query = Query::Delete { if_unused, if_empty };
-        self.begin_errand(Errand::new(self.queue_name(&delete.queue)?, query, nowait))
+        let name = self.queue_name(&delete.queue)?;
+        self.require_on_queue(Right::Configure, &name)?;
+        self.begin_errand(Errand::new(name, query, nowait))
     }
 
     fn begin_errand(&mut self, errand: Errand) -> Progress {

@@ -1,6 +1,7 @@
 //! The channels of an open connection: opening and closing them, and passing each its frames and answers.
 
-use corelane_core::{Answer, Cx, Hub, Settlement, Skim};
+use corelane_core::access::Grant;
+use corelane_core::{Answer, Cx, Hub, Settlement, Skim, Topology};
 use corelane_wire::amqp::protocol::channel::AMQPMethod;
 use corelane_wire::amqp::{self, AMQPClass, Frame, FrameKind, Method};
 
@@ -39,6 +40,18 @@ pub struct Channels {
 impl Channels {
     pub fn new(client: Client) -> Self {
         Self { client, slots: Vec::new(), question: None }
+    }
+
+    /// False if the user may no longer connect, or consume a queue that it does.
+    pub fn renew_grant(&mut self, topology: &Topology) -> bool {
+        let Client { grant, vhost, .. } = &mut self.client;
+        if !grant.is_current(*vhost, topology) {
+            let user = topology.user(&grant.user.name).cloned();
+            let Some(renewed) = user.and_then(|user| Grant::new(user, *vhost, None, topology)) else { return false };
+            *grant = renewed;
+            return self.slots.iter().all(|slot| !matches!(slot, Slot::Open(channel) if !channel.may_consume(grant)));
+        }
+        true
     }
 
     /// `None` unless the channel is open.

@@ -1,8 +1,11 @@
 //! From the protocol header to `connection.open-ok`.
 
+use std::sync::Arc;
+use std::task::Poll;
+
 use bstr::ByteSlice;
-use corelane_core::access::{self, Denial};
-use corelane_core::{Cx, Local, Token};
+use corelane_core::access::{Grant, Login, User};
+use corelane_core::{Cx, Local, Token, Topology};
 use corelane_wire::amqp::protocol::connection::{self, AMQPMethod};
 use corelane_wire::amqp::types::{AMQPValue, FieldTable};
 use corelane_wire::amqp::{self, AMQPClass, MIN_FRAME_MAX, Table, Value};
@@ -27,16 +30,18 @@ const CAPABILITIES: [&str; 9] = [
 ];
 
 /// The method that the client must send next.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Handshake {
     StartOk,
-    TuneOk(Profile),
-    Open(Profile),
+    TuneOk(Arc<User>, Profile),
+    Open(Arc<User>, Profile),
 }
 
 pub enum Progress {
     Next(Handshake),
     Open(Client),
+    /// The password is being checked, and the method must be read again afterwards.
+    Again,
 }
 
 impl Handshake {
@@ -55,7 +60,9 @@ impl Handshake {
         ] {
             server_properties.insert(name.into(), AMQPValue::LongString(text.into()));
         }
-        let (mechanisms, locales) = ("PLAIN AMQPLAIN ANONYMOUS".into(), "en_US".into());
+        let has_certificate = local.node.settings.certificate_login && local.ports.peer(token).identity.is_some();
+        let mechanisms = if has_certificate { "PLAIN AMQPLAIN ANONYMOUS EXTERNAL" } else { "PLAIN AMQPLAIN ANONYMOUS" };
+        let (mechanisms, locales) = (mechanisms.into(), "en_US".into());
         let start = method!(
             Connection,
             connection::Start { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
@@ -64,70 +71,87 @@ impl Handshake {
         Self::StartOk
     }
 
-    pub fn advance(self, token: Token, method: &AMQPClass, payload: &[u8], cx: &mut Cx<'_>) -> Outcome<Progress> {
+    pub fn advance(&self, token: Token, method: &AMQPClass, payload: &[u8], cx: &mut Cx<'_>) -> Outcome<Progress> {
         let local = &mut cx.hub.local;
         match (self, method) {
             (Self::StartOk, AMQPClass::Connection(AMQPMethod::StartOk(start_ok))) => {
+                let Some(user) = log_in(start_ok, token, local, cx.topology)? else { return Ok(Progress::Again) };
                 let capabilities = match amqp::raw_table(payload).and_then(|table| table.get("capabilities")) {
                     Some(Value::Table(capabilities)) => capabilities,
                     _ => Table::default(),
                 };
                 let has = |name| capabilities.get(name).and_then(|value| value.as_bool()) == Some(true);
                 let profile = Profile {
-                    user: log_in(start_ok, token, local)?,
                     hears_cancel: has("consumer_cancel_notify"),
                     hears_blocked: has("connection.blocked"),
                     ..Profile::default()
                 };
                 let (channel_max, frame_max, heartbeat) = (CHANNEL_MAX, FRAME_MAX, HEARTBEAT_S);
                 send(local, token, 0, &method!(Connection, connection::Tune { channel_max, frame_max, heartbeat }));
-                Ok(Progress::Next(Self::TuneOk(profile)))
+                Ok(Progress::Next(Self::TuneOk(user, profile)))
             }
-            (Self::TuneOk(profile), AMQPClass::Connection(AMQPMethod::TuneOk(tune_ok))) => {
+            (Self::TuneOk(user, profile), AMQPClass::Connection(AMQPMethod::TuneOk(tune_ok))) => {
                 let connection::TuneOk { channel_max, frame_max, heartbeat } = *tune_ok;
                 check_negotiated("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())?;
                 check_negotiated("frame_max", frame_max, MIN_FRAME_MAX, FRAME_MAX)?;
-                Ok(Progress::Next(Self::Open(Profile { channel_max, frame_max, heartbeat_s: heartbeat, ..profile })))
+                Ok(Progress::Next(Self::Open(
+                    user.clone(),
+                    Profile { channel_max, frame_max, heartbeat_s: heartbeat, ..*profile },
+                )))
             }
-            (Self::Open(profile), AMQPClass::Connection(AMQPMethod::Open(open))) => {
+            (Self::Open(user, profile), AMQPClass::Connection(AMQPMethod::Open(open))) => {
                 let name = open.virtual_host.as_str();
                 let vhost = cx.topology.find_vhost(name.as_bytes());
                 let vhost = vhost.ok_or_else(|| fault!(NotAllowed, "vhost {name} not found"))?;
+                // The user may have changed since the login, but not into one with another password.
+                let current = cx.topology.user(&user.name).filter(|current| current.password == user.password);
+                let grant = current.and_then(|user| Grant::new(user.clone(), vhost, None, cx.topology));
+                let grant = grant
+                    .ok_or_else(|| fault!(NotAllowed, "access to vhost '{name}' refused for user '{}'", user.name))?;
                 // RabbitMQ gives up between two and three periods after the last byte.
                 local.ports.log_in(token, u64::from(profile.heartbeat_s) * 2500);
                 send(local, token, 0, &method!(Connection, connection::OpenOk {}));
-                Ok(Progress::Open(Client::new(token, vhost, profile, &local.node.settings)))
+                Ok(Progress::Open(Client::new(token, vhost, grant, *profile, &local.node.settings)))
             }
             _ => Err(fault!(ChannelError, "unexpected method in connection state {}", self.name())),
         }
     }
 
-    pub fn name(self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
             Self::StartOk => "starting",
-            Self::TuneOk(_) => "tuning",
-            Self::Open(_) => "opening",
+            Self::TuneOk(..) => "tuning",
+            Self::Open(..) => "opening",
         }
     }
 }
 
-fn log_in(start_ok: &connection::StartOk, token: Token, local: &Local) -> Outcome<&'static str> {
+/// `None` while the password is being checked.
+fn log_in(
+    start_ok: &connection::StartOk,
+    token: Token,
+    local: &mut Local,
+    topology: &Topology,
+) -> Outcome<Option<Arc<User>>> {
     let (mechanism, response) = (start_ok.mechanism.as_str(), start_ok.response.as_bytes());
     let malformed = || fault!(SyntaxError, "the response is not valid for mechanism {mechanism}");
-    let credentials = match mechanism {
-        "PLAIN" => Some(plain_credentials(response).ok_or_else(malformed)?),
-        "AMQPLAIN" => Some(table_credentials(response).ok_or_else(malformed)?),
-        "ANONYMOUS" => None,
+    let by_password = |(user, password)| Login::Password { user, password };
+    let login = match mechanism {
+        "PLAIN" => plain_credentials(response).map(by_password).ok_or_else(malformed)?,
+        "AMQPLAIN" => table_credentials(response).map(by_password).ok_or_else(malformed)?,
+        "ANONYMOUS" => Login::Anonymous,
+        "EXTERNAL" => Login::Certificate,
         _ => return Err(fault!(CommandInvalid, "unknown authentication mechanism '{mechanism}'")),
     };
-    let peer = local.ports.peer(token);
-    access::log_in(peer, credentials).map_err(|denial| {
-        let user = credentials.map_or(&b"anonymous"[..], |(user, _)| &user[..user.len().min(255)]).as_bstr();
-        let reason = match denial {
-            Denial::BadCredentials => "wrong user name or password",
-            Denial::NotLocal => "this user can log in only from the router's own machine",
-        };
-        tracing::warn!("refused the AMQP login of {user:?} from {}: {reason}", peer.address);
+    let Poll::Ready(outcome) = local.log_in(token, login, topology) else { return Ok(None) };
+    outcome.map(Some).map_err(|denial| {
+        let user =
+            if let Login::Password { user, .. } = login { &user[..user.len().min(255)] } else { mechanism.as_bytes() };
+        tracing::info!(
+            "refused the AMQP login of {:?} from {}: {denial}",
+            user.as_bstr(),
+            local.ports.peer(token).address
+        );
         fault!(
             AccessRefused,
             "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."

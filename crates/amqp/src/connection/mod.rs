@@ -29,13 +29,15 @@ pub struct Connection {
     token: Token,
     phase: Phase,
     frame_max: u32,
+    /// The frame that was just handled must be read again, when its password has been checked.
+    rereads_frame: bool,
     /// When the next heartbeat is due or, while closing, when the wait for close-ok ends.
     due_at: Millis,
 }
 
 impl Connection {
     pub fn new(token: Token) -> Self {
-        Self { token, phase: Phase::AwaitingHeader, frame_max: FRAME_MAX, due_at: NEVER }
+        Self { token, phase: Phase::AwaitingHeader, frame_max: FRAME_MAX, rereads_frame: false, due_at: NEVER }
     }
 
     pub fn handle_input(&mut self, input: &mut &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Flow {
@@ -58,9 +60,11 @@ impl Connection {
             }
             match amqp::frame(input, self.frame_max) {
                 Ok(Some(frame)) => {
-                    *input = &input[frame.total_len..];
+                    let unread = std::mem::replace(input, &input[frame.total_len..]);
                     if let Err(fault) = self.handle_frame(frame, input, shared, cx) {
                         self.fail(fault, shared, cx);
+                    } else if std::mem::take(&mut self.rereads_frame) {
+                        *input = unread;
                     }
                 }
                 Ok(None) => return Flow::Needs(frame_len(input)),
@@ -112,6 +116,7 @@ impl Connection {
             }
             (Phase::Closing, AMQPClass::Connection(AMQPMethod::CloseOk(_))) => cx.hub.local.ports.close(self.token),
             (Phase::Handshake(handshake), method) => match handshake.advance(self.token, &method, payload, cx)? {
+                Progress::Again => self.rereads_frame = true,
                 Progress::Next(handshake) => self.phase = Phase::Handshake(handshake),
                 Progress::Open(client) => {
                     self.frame_max = client.profile.frame_max;
@@ -210,6 +215,7 @@ impl Connection {
     pub fn handle_farewell(&mut self, why: Farewell, shared: &mut Shared, cx: &mut Cx<'_>) {
         let fault = match why {
             Farewell::Silence => fault!(ConnectionForced, "missed heartbeats from client"),
+            Farewell::Evicted => fault!(ConnectionForced, "closed by an operator, or its permissions have changed"),
             Farewell::Shutdown => fault!(ConnectionForced, "broker forced connection closure with reason 'shutdown'"),
         };
         if why == Farewell::Silence && matches!(self.phase, Phase::Open(_)) {
@@ -220,6 +226,15 @@ impl Connection {
             Phase::Open(_) => self.abort(fault, shared, cx),
             Phase::Leaving => self.confirm_close(cx),
             _ => cx.hub.local.ports.close(self.token),
+        }
+    }
+
+    /// Goes on under the user's new rights, or closes if those do not allow what the connection is doing.
+    pub fn review_rights(&mut self, shared: &mut Shared, cx: &mut Cx<'_>) {
+        if let Phase::Open(channels) = &mut self.phase
+            && !channels.renew_grant(cx.topology)
+        {
+            self.handle_farewell(Farewell::Evicted, shared, cx);
         }
     }
 

@@ -5,6 +5,7 @@ mod publish;
 mod queues;
 mod relay;
 mod replay;
+mod review;
 mod space;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use corelane_store::{Batch, LogId};
 use slotmap::{KeyData, SlotMap};
 
+use crate::access::PasswordCheck;
 use crate::death::Undertaker;
 use crate::definition::{QueueKind, QueueSpec};
 use crate::frontend::{Delivery, Event, Outlets};
@@ -44,6 +46,8 @@ pub struct Hub {
     replays: Vec<replay::Replay>,
     /// The retained publishes on this shard so far.
     retained_count: u64,
+    /// Queues that are new, or that an operator's change may concern.
+    unreviewed: Vec<QueueKey>,
     session_spec: Arc<QueueSpec>,
     transit_budget_bytes: usize,
     /// How many backlogs were last reported as holding their publishers.
@@ -64,6 +68,7 @@ impl Hub {
             buried: VecDeque::new(),
             replays: Vec::new(),
             retained_count: 0,
+            unreviewed: Vec::new(),
             session_spec: Arc::new(QueueSpec { kind: QueueKind::Session, ..QueueSpec::default() }),
             reported_blocking: 0,
         }
@@ -76,6 +81,8 @@ impl Hub {
                 return Some(event);
             } else if let Some(note) = self.local.inbox.pop_front() {
                 self.handle_note(note, topology);
+            } else if let Some(key) = self.unreviewed.pop() {
+                self.review_queue(key, topology);
             } else if let Some(key) = self.stirred_relays.pop() {
                 self.pump_relay(key, outlets);
             } else if let Some(key) = self.local.stirred.pop_front() {
@@ -103,7 +110,7 @@ impl Hub {
             || local.lanes.is_touched
             || !(local.journal.is_empty() && local.requests.is_empty() && local.dead_letters.is_empty())
             || !(local.events.is_empty() && local.inbox.is_empty() && local.stirred.is_empty())
-            || !self.stirred_relays.is_empty()
+            || !(self.stirred_relays.is_empty() && local.password_checks.is_empty())
             || self.has_due_replay()
     }
 
@@ -117,6 +124,9 @@ impl Hub {
                     self.local.events.push_back(Event::Cancelled(outlet, key));
                 }
             }
+            Note::PasswordChecked(asker, is_right) => self.local.ports.end_password_check(asker, is_right),
+            Note::Amended(reshapes_queues) => self.handle_amended(reshapes_queues),
+            Note::ForgetRetained(vhost) => self.forget_retained(vhost),
             Note::Refused(ticket) => self.local.tickets.refuse(ticket),
             Note::Block(publisher) => self.local.set_blocked(publisher, true),
             Note::Unblock(publisher) => self.local.set_blocked(publisher, false),
@@ -204,6 +214,7 @@ impl Hub {
         if !local.requests.is_empty() {
             post.to_control(std::mem::take(&mut local.requests));
         }
+        local.password_checks.drain(..).for_each(|check| post.to_hasher(check));
         let first_held = local.lanes.end_turn(|shard, lane| {
             lane.answer(safe_from, committed);
             if let Some(batch) = lane.submit(first, self.retained_count) {
@@ -230,6 +241,7 @@ impl Hub {
 pub trait Post {
     fn to_store(&mut self, from: ShardId, batch: Batch);
     fn to_control(&mut self, requests: Vec<Request>);
+    fn to_hasher(&mut self, check: PasswordCheck);
     fn to_shard(&mut self, to: ShardId, batch: LaneBatch);
 }
 

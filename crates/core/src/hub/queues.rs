@@ -56,7 +56,7 @@ impl Hub {
         }
     }
 
-    /// Makes a queue that the store has a definition of.
+    /// Makes a queue whose name the caller puts into the topology: one from the store, or from an import.
     pub fn restore_queue(&mut self, vhost: VhostId, name: Name, spec: Arc<QueueSpec>, store_id: u64) -> QueueId {
         self.add_queue(vhost, name, spec, store_id).id
     }
@@ -69,6 +69,7 @@ impl Hub {
         let shard = self.local.shard;
         let make = |key| Queue::new(QueueId { shard, key }, vhost, name, spec, store_id, &mut self.local);
         let key = self.queues.insert_with_key(make);
+        self.unreviewed.push(key);
         &mut self.queues[key]
     }
 

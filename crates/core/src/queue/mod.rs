@@ -12,7 +12,7 @@ use corelane_wire::mqtt::QoS;
 use foldhash::HashMap;
 
 use crate::death::DeathReason;
-use crate::definition::{Overflow, QueueKind, QueueSpec};
+use crate::definition::{Overflow, QueueKind, QueueRules, QueueSpec};
 use crate::frontend::{Delivery, OutletId, Outlets};
 use crate::hub::DeadLetter;
 use crate::ids::{ConnectionId, DeliveryId, Millis, Name, QueueId, VhostId};
@@ -20,6 +20,7 @@ use crate::keys::{Key, Part};
 use crate::local::Local;
 use crate::message::{Message, NEVER};
 use crate::note::{ConsumerId, ConsumerTerms, Note, Query, Settlement};
+use crate::policy::Policy;
 use crate::stats::DropReason;
 use crate::timers::Timer;
 
@@ -47,6 +48,8 @@ struct Rare {
     blocked: Vec<ConnectionId>,
     members: u32,
     kept_members: u32,
+    /// The spec without the policy, while one applies.
+    declared: Option<Arc<QueueSpec>>,
 }
 
 pub(crate) struct Queue {
@@ -54,6 +57,7 @@ pub(crate) struct Queue {
     pub vhost: VhostId,
     /// For a session, its client id.
     pub name: Name,
+    /// With the rules of its policy.
     pub spec: Arc<QueueSpec>,
     /// For a session, its index in the MQTT frontend.
     pub session: Option<u32>,
@@ -80,6 +84,11 @@ pub(crate) struct Queue {
     is_marked_delivering: bool,
 }
 
+fn max_bytes(rules: &QueueRules, local: &Local) -> u64 {
+    let default_bytes = local.node.settings.default_backlog_bytes.filter(|_| rules.max_length.is_none());
+    rules.max_bytes.or(default_bytes).unwrap_or(u64::MAX)
+}
+
 impl Queue {
     pub fn new(
         id: QueueId,
@@ -90,7 +99,6 @@ impl Queue {
         local: &mut Local,
     ) -> Self {
         let rules = &spec.rules;
-        let default_bytes = local.node.settings.default_backlog_bytes.filter(|_| rules.max_length.is_none());
         let mut queue = Self {
             id,
             vhost,
@@ -101,7 +109,7 @@ impl Queue {
             consumers: Consumers::new(rules.single_active_consumer),
             unacked: HashMap::default(),
             rare: None,
-            max_bytes: rules.max_bytes.or(default_bytes).unwrap_or(u64::MAX),
+            max_bytes: max_bytes(rules, local),
             progress_at: local.now,
             used_at: local.now,
             wakes_at: NEVER,
@@ -124,6 +132,22 @@ impl Queue {
             self.is_marked_delivering = true;
             self.mark_resting(local);
         }
+    }
+
+    /// Takes on the rules of a policy, or goes back to its own.
+    pub fn obey(&mut self, policy: Option<&Policy>, local: &mut Local) {
+        let declared = self.rare.as_mut().and_then(|rare| rare.declared.take());
+        if declared.is_none() && policy.is_none() {
+            return;
+        }
+        self.spec = declared.unwrap_or_else(|| self.spec.clone());
+        if let Some(policy) = policy {
+            let ruled = Arc::new(QueueSpec { rules: policy.rules_for(&self.spec), ..QueueSpec::clone(&self.spec) });
+            self.rare().declared = Some(std::mem::replace(&mut self.spec, ruled));
+        }
+        self.max_bytes = max_bytes(&self.spec.rules, local);
+        self.used_at = local.now;
+        self.stir(local);
     }
 
     fn rare(&mut self) -> &mut Rare {

@@ -4,7 +4,9 @@
 
 mod headers;
 mod route;
+mod whole;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
@@ -14,11 +16,12 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-use crate::definition::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueKind, QueueSpec};
-use crate::ids::{Name, QueueId, VhostId};
-use crate::settings::Settings;
+use crate::definition::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueKind, QueueSpec, VhostSpec};
+use crate::ids::{Name, QueueId};
+use crate::policy::Policy;
 
 pub(crate) use route::Router;
+pub use whole::{Revision, Topology};
 
 /// How a message goes into a queue that it has matched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +59,8 @@ type Route = (Hop, Name);
 #[derive(Clone)]
 pub struct Exchange {
     pub spec: ExchangeSpec,
+    /// Its own alternate exchange, or else that of its policy.
+    pub alternate: Option<Name>,
     /// The bindings that start here.
     outbound: IndexMap<Binding, Hop, RandomState>,
     /// The bindings that lead here.
@@ -67,7 +72,7 @@ pub struct Exchange {
 impl Exchange {
     fn new(spec: ExchangeSpec) -> Self {
         let (outbound, inbound, by_key, by_pattern) = Default::default();
-        Self { spec, outbound, inbound, by_key, by_pattern }
+        Self { alternate: spec.alternate.clone(), spec, outbound, inbound, by_key, by_pattern }
     }
 
     pub fn outbound(&self) -> impl ExactSizeIterator<Item = &Binding> {
@@ -119,6 +124,11 @@ pub fn split_shared(name: &[u8]) -> Option<(&[u8], &[u8])> {
     Some(rest.split_once_str("/").unwrap_or((rest, &[])))
 }
 
+/// The name under which AMQP and permissions know a session's subscriptions at this QoS.
+pub fn session_queue_name(client_id: &[u8], qos: u8) -> Vec<u8> {
+    [&b"mqtt-subscription-"[..], client_id, if qos == 0 { b"qos0" } else { b"qos1" }].concat()
+}
+
 impl QueueEntry {
     /// A group is subscribed to its filter for as long as it exists.
     fn group_subscription<'a>(&self, name: &'a [u8]) -> Option<(&'a [u8], Target)> {
@@ -134,6 +144,9 @@ impl QueueEntry {
 #[derive(Clone)]
 pub struct Vhost {
     pub name: Arc<str>,
+    pub spec: VhostSpec,
+    is_deleted: bool,
+    policies: BTreeMap<String, Policy>,
     exchanges: IndexMap<Name, Exchange, RandomState>,
     queues: HashMap<Name, QueueEntry>,
     /// The exchange that MQTT publishes to and subscribes on, and its place in `exchanges`.
@@ -146,6 +159,9 @@ impl Vhost {
     fn new(name: &str, mqtt_exchange: &str) -> Self {
         let mut vhost = Self {
             name: name.into(),
+            spec: VhostSpec::default(),
+            is_deleted: false,
+            policies: BTreeMap::new(),
             exchanges: IndexMap::default(),
             queues: HashMap::default(),
             mqtt_exchange: mqtt_exchange.as_bytes().into(),
@@ -176,6 +192,30 @@ impl Vhost {
         self.queues.get(name)
     }
 
+    pub fn exchanges(&self) -> impl ExactSizeIterator<Item = (&Name, &Exchange)> {
+        self.exchanges.iter()
+    }
+
+    pub fn queues(&self) -> impl ExactSizeIterator<Item = (&Name, &QueueEntry)> {
+        self.queues.iter()
+    }
+
+    pub fn policies(&self) -> &BTreeMap<String, Policy> {
+        &self.policies
+    }
+
+    /// The policy of a queue of this kind, or with no kind of an exchange, and its name.
+    pub fn policy_for(&self, name: &[u8], queue: Option<QueueKind>) -> Option<(&str, &Policy)> {
+        let matching = self.policies.iter().filter(|(_, policy)| policy.applies_to(name, queue));
+        matching.max_by_key(|(_, policy)| policy.priority).map(|(name, policy)| (name.as_str(), policy))
+    }
+
+    fn find_alternate(&mut self, index: usize) {
+        let Some((name, exchange)) = self.exchanges.get_index(index) else { return };
+        let laid = || self.policy_for(name, None)?.1.effect.alternate.clone();
+        self.exchanges[index].alternate = exchange.spec.alternate.clone().or_else(laid);
+    }
+
     fn inbound(&mut self, destination: &Destination) -> Option<(Hop, &mut IndexSet<Binding, RandomState>)> {
         match destination {
             Destination::Queue(name) => {
@@ -190,7 +230,8 @@ impl Vhost {
     fn apply(&mut self, edit: &Edit) {
         match edit {
             Edit::AddExchange(name, spec) => {
-                self.exchanges.insert(name.clone(), Exchange::new(spec.clone()));
+                let (index, _) = self.exchanges.insert_full(name.clone(), Exchange::new(spec.clone()));
+                self.find_alternate(index);
                 self.mqtt_exchange_index = self.exchanges.get_index_of(&self.mqtt_exchange);
             }
             Edit::RemoveExchange(name) => {
@@ -228,6 +269,13 @@ impl Vhost {
                     source.unbind(binding);
                 }
             }
+            Edit::SetPolicy(name, policy) => {
+                match policy {
+                    Some(policy) => self.policies.insert(name.clone(), policy.clone()),
+                    None => self.policies.remove(name),
+                };
+                (0..self.exchanges.len()).for_each(|index| self.find_alternate(index));
+            }
             Edit::Subscribe(filter, target) => _ = self.subscriptions.insert(filter, *target),
             Edit::Unsubscribe(filter, target) => _ = self.subscriptions.remove(filter, target),
         }
@@ -243,42 +291,7 @@ pub enum Edit {
     RemoveQueue(Name),
     AddBinding(Binding),
     RemoveBinding(Binding),
+    SetPolicy(String, Option<Policy>),
     Subscribe(Name, Target),
     Unsubscribe(Name, Target),
-}
-
-#[derive(Clone)]
-pub struct Topology {
-    vhosts: Vec<Vhost>,
-    mqtt_exchange: String,
-}
-
-impl Topology {
-    pub fn new(settings: &Settings) -> Self {
-        let mut topology = Self { vhosts: Vec::new(), mqtt_exchange: settings.mqtt_exchange.clone() };
-        topology.add_vhost("/");
-        topology.add_vhost(&settings.mqtt_vhost);
-        topology
-    }
-
-    /// Finds a virtual host, or makes it.
-    pub fn add_vhost(&mut self, name: &str) -> VhostId {
-        self.find_vhost(name.as_bytes()).unwrap_or_else(|| {
-            self.vhosts.push(Vhost::new(name, &self.mqtt_exchange));
-            VhostId(self.vhosts.len() as u32 - 1)
-        })
-    }
-
-    pub fn find_vhost(&self, name: &[u8]) -> Option<VhostId> {
-        self.vhosts.iter().position(|vhost| vhost.name.as_bytes() == name).map(|index| VhostId(index as u32))
-    }
-
-    #[inline]
-    pub fn vhost(&self, id: VhostId) -> &Vhost {
-        &self.vhosts[id.0 as usize]
-    }
-
-    pub fn apply(&mut self, vhost: VhostId, edit: &Edit) {
-        self.vhosts[vhost.0 as usize].apply(edit);
-    }
 }

@@ -77,7 +77,7 @@ impl Router {
         if !exchange.outbound.is_empty() {
             self.match_bindings(vhost, exchange, publish);
         }
-        if let Some(alternate) = &exchange.spec.alternate
+        if let Some(alternate) = &exchange.alternate
             && found == (self.targets.len(), self.pending.len())
         {
             self.pending.extend(vhost.exchanges.get_index_of(alternate));

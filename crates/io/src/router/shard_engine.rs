@@ -77,6 +77,7 @@ impl Engine for ShardEngine {
         for letter in self.inbox.try_iter().take(self.inbox.len()) {
             match letter {
                 Letter::Mail(mail) => self.shard.handle_mail(mail),
+                Letter::Call(call) => call(&mut self.shard),
                 Letter::Stop => {
                     self.stage = Stage::Draining { until: self.now + STOP_MS };
                     self.shard.dismiss_clients();
@@ -87,17 +88,17 @@ impl Engine for ShardEngine {
 
     fn handle_open(&mut self, arrival: Arrival<Parcel>) -> Token {
         match arrival {
-            Arrival::Accepted { listener, peer } => self.shard.handle_open(Peer {
-                address: peer,
-                protocol: self.protocols[listener],
-                is_foreign_page: false,
-            }),
+            Arrival::Accepted { listener, peer } => self.shard.handle_open(Peer::new(peer, self.protocols[listener])),
             Arrival::Moved(parcel) => self.shard.handle_moved(parcel),
         }
     }
 
     fn handle_foreign_page(&mut self, token: Token) {
         self.shard.handle_foreign_page(token);
+    }
+
+    fn handle_certificate(&mut self, token: Token, common_name: &[u8]) {
+        self.shard.handle_certificate(token, common_name.into());
     }
 
     fn handle_input(&mut self, token: Token, bytes: &[u8]) {

@@ -41,6 +41,12 @@ pub struct TransportParcel<Inner> {
     wrapped: Option<Box<Wrapped>>,
 }
 
+impl<Inner> TransportParcel<Inner> {
+    pub(crate) fn plain(inner: Inner) -> Self {
+        Self { inner, wrapped: None }
+    }
+}
+
 /// A connection that is not plain TCP.
 struct Wrapped {
     tunnel: Tunnel,
@@ -151,6 +157,9 @@ impl<E: Engine> Transports<E> {
     fn deliver(&mut self, token: Token, bytes: &[u8]) {
         let Some(Wrapped { tunnel, .. }) = self.connections.get_mut(token).map(Box::as_mut) else { return };
         let received = tunnel.receive(bytes, &mut self.scratch);
+        if let Some(common_name) = &received.common_name {
+            self.inner.handle_certificate(token, common_name);
+        }
         if received.is_from_foreign_page {
             self.inner.handle_foreign_page(token);
         }

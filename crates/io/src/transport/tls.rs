@@ -29,6 +29,7 @@ pub(super) struct Session {
     connection: UnbufferedServerConnection,
     input: Input,
     stage: Stage,
+    is_identified: bool,
     /// The start of a record or of a handshake message. rustls keeps offsets into it, so every call must be given it.
     incomplete: Vec<u8>,
     /// Records that rustls made in answer to input.
@@ -41,6 +42,7 @@ impl Session {
             connection: UnbufferedServerConnection::new(config).expect("the fragment size is the default"),
             input: Input::NotBegun,
             stage: Stage::Greeting,
+            is_identified: false,
             incomplete: Vec::new(),
             answers: Vec::new(),
         }
@@ -48,6 +50,19 @@ impl Session {
 
     pub fn handshake_stage(&self) -> Option<Stage> {
         self.connection.is_handshaking().then_some(self.stage)
+    }
+
+    /// The common name in the client's certificate, once: when the handshake has proved that it is the client's.
+    pub fn take_common_name(&mut self) -> Option<Vec<u8>> {
+        use x509_cert::der::{Decode, oid::db::rfc4519::COMMON_NAME};
+        if self.connection.is_handshaking() || std::mem::replace(&mut self.is_identified, true) {
+            return None;
+        }
+        let certificate = x509_cert::Certificate::from_der(self.connection.peer_certificates()?.first()?).ok()?;
+        let attributes = certificate.tbs_certificate.subject.0.iter().flat_map(|name| name.0.iter());
+        let mut names = attributes.filter(|attribute| attribute.oid == COMMON_NAME);
+        // With two names, nobody knows which is meant.
+        names.next().filter(|_| names.next().is_none()).map(|name| name.value.value().to_vec())
     }
 
     pub fn has_input_ended(&self) -> bool {

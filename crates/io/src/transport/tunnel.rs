@@ -26,6 +26,8 @@ pub(super) struct Received<'a> {
     pub bytes: &'a [u8],
     /// Said once, when the WebSocket opens.
     pub is_from_foreign_page: bool,
+    /// Of the client's certificate. Said once, when the handshake ends.
+    pub common_name: Option<Vec<u8>>,
     /// It came after `bytes`, and has ended the input.
     pub fault: Option<Fault>,
 }
@@ -77,6 +79,7 @@ impl Tunnel {
             scratch.plaintext.clear();
             received.fault = tls.read(wire, &mut scratch.records, &mut scratch.plaintext).err();
             received.bytes = &scratch.plaintext;
+            received.common_name = tls.take_common_name();
         }
         if let Some(websocket) = &mut self.websocket {
             scratch.unmasked.clear();

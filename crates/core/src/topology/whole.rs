@@ -1,0 +1,129 @@
+//! All the virtual hosts, and the users.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use corelane_matcher::Trie;
+
+use super::{Edit, Vhost};
+use crate::access::User;
+use crate::definition::VhostSpec;
+use crate::ids::VhostId;
+use crate::settings::Settings;
+
+/// One step of a change to the topology.
+#[derive(Debug)]
+pub enum Revision {
+    Edit(VhostId, Edit),
+    PutVhost(String, VhostSpec),
+    RemoveVhost(VhostId),
+    PutUser(Arc<User>),
+    RemoveUser(String),
+    Doubt(bool),
+}
+
+#[derive(Clone)]
+pub struct Topology {
+    /// A deleted one stays here, emptied, so that its id is never used again.
+    vhosts: Vec<Vhost>,
+    vhosts_by_name: BTreeMap<Arc<str>, VhostId>,
+    users: BTreeMap<Arc<str>, Arc<User>>,
+    is_in_doubt: bool,
+    mqtt_exchange: String,
+}
+
+impl Topology {
+    pub fn new(settings: &Settings) -> Self {
+        let (vhosts, vhosts_by_name, users) = Default::default();
+        Self { vhosts, vhosts_by_name, users, is_in_doubt: false, mqtt_exchange: settings.mqtt_exchange.clone() }
+    }
+
+    /// A copy without the MQTT subscriptions, to try changes on.
+    pub fn definitions(&self) -> Self {
+        let vhosts = self.vhosts.iter().map(|vhost| Vhost {
+            name: vhost.name.clone(),
+            spec: vhost.spec.clone(),
+            policies: vhost.policies.clone(),
+            exchanges: vhost.exchanges.clone(),
+            queues: vhost.queues.clone(),
+            mqtt_exchange: vhost.mqtt_exchange.clone(),
+            subscriptions: Trie::new(),
+            ..*vhost
+        });
+        Self {
+            vhosts: vhosts.collect(),
+            vhosts_by_name: self.vhosts_by_name.clone(),
+            users: self.users.clone(),
+            is_in_doubt: self.is_in_doubt,
+            mqtt_exchange: self.mqtt_exchange.clone(),
+        }
+    }
+
+    /// Finds a virtual host, or makes it.
+    pub fn add_vhost(&mut self, name: &str) -> VhostId {
+        *self.vhosts_by_name.entry(name.into()).or_insert_with(|| {
+            self.vhosts.push(Vhost::new(name, &self.mqtt_exchange));
+            VhostId(self.vhosts.len() as u32 - 1)
+        })
+    }
+
+    pub fn find_vhost(&self, name: &[u8]) -> Option<VhostId> {
+        self.vhosts_by_name.get(str::from_utf8(name).ok()?).copied()
+    }
+
+    /// It may have been deleted since the id was found, and is then empty.
+    #[inline]
+    pub fn vhost(&self, id: VhostId) -> &Vhost {
+        &self.vhosts[id.0 as usize]
+    }
+
+    pub fn live_vhost(&self, id: VhostId) -> Option<&Vhost> {
+        self.vhosts.get(id.0 as usize).filter(|vhost| !vhost.is_deleted)
+    }
+
+    pub fn is_deleted(&self, id: VhostId) -> bool {
+        self.vhosts.get(id.0 as usize).is_some_and(|vhost| vhost.is_deleted)
+    }
+
+    /// In the order of their names.
+    pub fn vhosts(&self) -> impl Iterator<Item = (VhostId, &Vhost)> {
+        self.vhosts_by_name.values().map(|&id| (id, self.vhost(id)))
+    }
+
+    pub fn user(&self, name: &str) -> Option<&Arc<User>> {
+        self.users.get(name)
+    }
+
+    /// In the order of their names.
+    pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.users.values()
+    }
+
+    /// Damage to the store may have brought back a password or a right that was revoked.
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt
+    }
+
+    pub fn apply(&mut self, vhost: VhostId, edit: &Edit) {
+        self.vhosts[vhost.0 as usize].apply(edit);
+    }
+
+    pub fn revise(&mut self, revision: &Revision) {
+        match revision {
+            Revision::Edit(vhost, edit) => self.apply(*vhost, edit),
+            Revision::PutVhost(name, spec) => {
+                let id = self.add_vhost(name);
+                self.vhosts[id.0 as usize].spec = spec.clone();
+            }
+            Revision::RemoveVhost(id) => {
+                let vhost = &mut self.vhosts[id.0 as usize];
+                self.vhosts_by_name.remove(&vhost.name);
+                (vhost.policies, vhost.exchanges, vhost.queues, vhost.subscriptions) = Default::default();
+                (vhost.is_deleted, vhost.mqtt_exchange_index) = (true, None);
+            }
+            Revision::PutUser(user) => _ = self.users.insert(user.name.clone(), user.clone()),
+            Revision::RemoveUser(name) => _ = self.users.remove(name.as_str()),
+            Revision::Doubt(is_in_doubt) => self.is_in_doubt = *is_in_doubt,
+        }
+    }
+}
