@@ -1,0 +1,18 @@
+//! The steady state allocates nothing. This is a binary of its own because it replaces the allocator.
+
+#[allow(dead_code, reason = "the simulation uses the rest")]
+mod net;
+mod pipeline;
+
+use pipeline::{Path, Pipeline};
+
+#[test]
+fn no_path_allocates_for_a_message() {
+    let allocations = |path| {
+        let mut pipeline = Pipeline::warmed_up(path);
+        // Long enough for packet ids to wrap, and for the queues' timers to come due.
+        allocation_counter::measure(|| (0..2200).for_each(|_| pipeline.run_chunk())).count_total
+    };
+    let counts = Path::all().into_iter().map(|path| (path.to_string(), allocations(path)));
+    assert_eq!(counts.filter(|&(_, count)| count > 0).collect::<Vec<_>>(), []);
+}
