@@ -67,8 +67,8 @@ pub struct RestoredLevel {
 struct Paged {
     amount: Amount,
     from_seq: u64,
-    /// What was paged when a page was asked for, if one is on its way.
-    loading: Option<Amount>,
+    /// What was paged when a page was asked for, if one is on its way, and the level's `next_seq` at that time.
+    loading: Option<(Amount, u64)>,
     /// The messages before this one may have been delivered before the restart.
     delivered_before: u64,
 }
@@ -249,12 +249,13 @@ impl Backlog {
         let is_roomy = local.pool.is_below_quarters(3);
         let is_wanted = (needs_head && self.head().is_none())
             || (reads_ahead && is_roomy && self.levels[index].fresh.len() < 2048 && self.memory_bytes < 4 * PAGE_BYTES);
+        let next_seq = self.levels[index].next_seq;
         if is_wanted
             && let Some(paged) = &mut self.levels[index].paged
             && paged.loading.is_none()
         {
             let page_bytes = if is_roomy && reads_ahead { PAGE_BYTES } else { SCARCE_PAGE_BYTES };
-            paged.loading = Some(paged.amount);
+            paged.loading = Some((paged.amount, next_seq));
             local.journal.read(keys::log_id(self.store_id, index as u8), paged.from_seq, page_bytes, cookie);
             self.reserved_bytes += 2 * page_bytes;
             local.pool.used_bytes += 2 * page_bytes;
@@ -267,14 +268,17 @@ impl Backlog {
         let level = &mut self.levels[usize::from(index)];
         // After a purge the level starts at a later message.
         let Some(paged) = level.paged.as_mut().filter(|paged| paged.from_seq == page.from_seq) else { return };
-        let Some(mut missing) = paged.loading.take() else { return };
+        let Some((mut missing, asked_before)) = paged.loading.take() else { return };
         for entry in page.entries() {
             paged.from_seq = entry.seq + 1;
             let Some(message) = Message::from_record(entry.note, entry.record) else { continue };
             let (body_bytes, stored) = (message.body.len() as u32, local.pool.keep(&message));
             let amount = Amount { count: 1, bytes: body_bytes.into() };
             paged.amount.subtract(amount);
-            missing.subtract(amount);
+            // A page also shows what its own batch added after the read.
+            if entry.seq < asked_before {
+                missing.subtract(amount);
+            }
             self.memory_bytes += stored.footprint();
             let (id, deliveries) = (DeliveryId::new(index, entry.seq), (entry.seq < paged.delivered_before).into());
             level.fresh.push_back(Entry { id, deliveries, body_bytes, is_stored: true, stored });
