@@ -183,7 +183,7 @@ impl Domain {
             (Self::Flag, Value::Bool(_), _) | (Self::Text, Value::String(_), _) | (Self::Integer, _, Some(_)) => Ok(()),
             (Self::ShortText, Value::String(text), _) if text.len() <= MAX_SHORT_STRING_BYTES => Ok(()),
             (Self::ShortText, Value::String(_), _) => Err(format!("longer than {MAX_SHORT_STRING_BYTES} bytes")),
-            (Self::ShortText, ..) => {
+            (Self::ShortText, ..) if name.ends_with("-exchange") => {
                 let kind = type_name(value);
                 return Err(fault!(PreconditionFailed, "invalid type '{kind}' for arg '{name}' in {resource}"));
             }
@@ -192,7 +192,7 @@ impl Domain {
             (Self::Mode, Value::String(b"default" | b"lazy"), _) | (Self::Version, _, Some(1 | 2)) => Ok(()),
             (Self::Mode, Value::String(_), _) => Err(unsupported("mode", value)),
             (Self::Version, _, Some(_)) => Err(unsupported("version", value)),
-            (Self::Flag | Self::Text | Self::Choice(..) | Self::Mode, ..) => Err(unacceptable(value)),
+            (Self::Flag | Self::Text | Self::ShortText | Self::Choice(..) | Self::Mode, ..) => Err(unacceptable(value)),
             (_, _, None) => Err(format!("\"expected integer, got {}\"", type_name(value))),
             (Self::Lifetime | Self::Size, _, Some(0)) => Err("{value_zero,0}".into()),
             (Self::Ttl | Self::Lifetime, _, Some(number)) => ttl_ms(number).map(drop),

@@ -56,13 +56,16 @@ impl Call<'_, '_> {
         let source = vhost.exchange(&binding.source);
         let source = source.ok_or_else(|| Resource::exchange(&binding.source, vhost).not_found())?;
         let queue = match &binding.destination {
-            Destination::Queue(name) => Some(self.usable_queue(name)?.id),
+            Destination::Queue(name) => {
+                Some(vhost.queue(name).ok_or_else(|| Resource::queue(name, vhost).not_found())?.id)
+            }
             Destination::Exchange(name) if vhost.exchange(name).is_some() => None,
             Destination::Exchange(name) => return Err(Resource::exchange(name, vhost).not_found()),
         };
         if source.spec.kind == ExchangeKind::Headers {
             check_match_mode(arguments)?;
         }
+        self.check_unlocked(&binding.destination)?;
         let replay = self.replay_for(&binding, queue)?;
         if source.has_binding(&binding) {
             return self.finish(reply);
@@ -98,13 +101,17 @@ impl Call<'_, '_> {
 
     pub(super) fn unbind(&mut self, binding: Binding, reply: Option<AMQPClass>) -> Progress {
         check_ends(&binding)?;
-        if let Destination::Queue(name) = &binding.destination {
-            self.find_usable_queue(name)?;
+        if !self.vhost().exchange(&binding.source).is_some_and(|source| source.has_binding(&binding)) {
+            return self.finish(reply);
         }
-        if self.vhost().exchange(&binding.source).is_some_and(|source| source.has_binding(&binding)) {
-            self.change(Change::Unbind(binding), Step::Reply(reply))
-        } else {
-            self.finish(reply)
+        self.check_unlocked(&binding.destination)?;
+        self.change(Change::Unbind(binding), Step::Reply(reply))
+    }
+
+    fn check_unlocked(&self, destination: &Destination) -> Outcome {
+        match destination {
+            Destination::Queue(name) => self.find_usable_queue(name).map(drop),
+            Destination::Exchange(_) => Ok(()),
         }
     }
 }

@@ -57,11 +57,13 @@ impl Call<'_, '_> {
         if queue.spec.kind == QueueKind::Quorum && self.window().has_prefetch() {
             return Err(fault!(NotImplemented, "{resource} does not support global qos"));
         }
-        if consume.exclusive && queue.spec.rules.single_active_consumer {
+        // RabbitMQ lets any number of "exclusive" consumers share a quorum queue.
+        let exclusive = consume.exclusive && queue.spec.kind != QueueKind::Quorum;
+        if exclusive && queue.spec.rules.single_active_consumer {
             return Err(fault!(AccessRefused, "{resource} in exclusive use"));
         }
         let prefetch = if consume.no_ack { 0 } else { self.channel.consumer_prefetch.into() };
-        let terms = ConsumerTerms { prefetch, priority, exclusive: consume.exclusive };
+        let terms = ConsumerTerms { prefetch, priority, exclusive };
         let manner = self.manner(&queue.spec, consume.no_ack);
         let subscription = Subscription { tag, window: self.channel.window, manner, terms };
         Ok(self.shared.outlet.consume(Some(self.client.token), queue.id, subscription, self.cx.hub))

@@ -1,13 +1,13 @@
 //! Declaring and deleting exchanges.
 
-use corelane_core::{Change, ExchangeKind, ExchangeSpec, Name};
+use corelane_core::{Change, ExchangeKind, ExchangeSpec};
 use corelane_wire::amqp::Table;
 use corelane_wire::amqp::protocol::exchange::{Declare, Delete};
 
 use super::{Call, Progress, Step, unless};
 use crate::arguments;
 use crate::client::method;
-use crate::fault::{Fault, Outcome, fault};
+use crate::fault::{Outcome, fault};
 use crate::names::{self, RESERVED_PREFIX, Resource};
 
 const KINDS: [(&str, ExchangeKind); 4] = [
@@ -53,16 +53,11 @@ impl Call<'_, '_> {
         }
         match vhost.exchange(&name) {
             None => self.finish(reply),
-            Some(exchange) if delete.if_unused && exchange.outbound().len() > 0 => Err(self.exchange_in_use(&name)),
-            Some(_) => {
-                let change = Change::DeleteExchange { name: name.clone(), if_unused: delete.if_unused };
-                self.change(change, Step::DeleteExchange(name, reply))
+            Some(exchange) if delete.if_unused && exchange.outbound().len() > 0 => {
+                Err(fault!(PreconditionFailed, "{} in use", Resource::exchange(&name, vhost)))
             }
+            Some(_) => self.change(Change::DeleteExchange { name, if_unused: delete.if_unused }, Step::Reply(reply)),
         }
-    }
-
-    pub(super) fn exchange_in_use(&self, name: &Name) -> Fault {
-        fault!(PreconditionFailed, "{} in use", Resource::exchange(name, self.vhost()))
     }
 
     pub(super) fn change(&mut self, change: Change, step: Step) -> Progress {

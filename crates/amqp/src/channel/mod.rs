@@ -93,7 +93,6 @@ impl Channel {
 pub enum Step {
     Reply(Option<AMQPClass>),
     Replay(Replay, Option<AMQPClass>),
-    DeleteExchange(Name, Option<AMQPClass>),
     Queue(Errand),
     Consume { queue: Name, tag: Box<[u8]>, reply: Option<AMQPClass> },
     Get(Manner),
@@ -167,8 +166,6 @@ impl<'b> Call<'_, 'b> {
         match step {
             Step::Reply(reply) => self.finish(reply),
             Step::Replay(replay, reply) => self.replay(replay, reply),
-            Step::DeleteExchange(name, _) if matches!(answer, Answer::Refused(_)) => Err(self.exchange_in_use(&name)),
-            Step::DeleteExchange(_, reply) => self.finish(reply),
             Step::Queue(errand) => self.resume_errand(errand, answer),
             Step::Consume { queue, tag, reply } => self.start_consumer(&queue, &tag, &answer, reply),
             Step::Get(manner) => self.finish_get(manner, answer),

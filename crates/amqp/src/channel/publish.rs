@@ -49,7 +49,8 @@ impl Call<'_, '_> {
         let mut buffer = std::mem::take(&mut self.shared.properties);
         let outcome = self.inspect_and_submit(message, method.mandatory, &mut buffer);
         self.shared.properties = buffer;
-        outcome
+        // RabbitMQ blames a bad exchange before bad properties.
+        outcome.or_else(|fault| self.check_exchange(method.exchange).and(Err(fault)))
     }
 
     fn inspect_and_submit<'m>(

@@ -68,7 +68,6 @@ impl<'b> Call<'_, 'b> {
         }
         let resource = Resource::queue(&errand.name, vhost);
         let mut spec = QueueSpec {
-            kind: arguments::queue_kind(arguments, resource)?,
             durable: declare.durable && !declare.exclusive,
             auto_delete: declare.auto_delete,
             owner: declare.exclusive.then(|| self.cx.hub.local.ports.id(self.client.token)),
@@ -82,6 +81,7 @@ impl<'b> Call<'_, 'b> {
             resource.check_unreserved(RESERVED_PREFIX)?;
             resource.check_unreserved(GROUP_PREFIX)?;
         }
+        spec.kind = arguments::queue_kind(arguments, resource)?;
         spec.rules = arguments::queue_rules(arguments, spec.kind, resource)?;
         spec.arguments = arguments.raw().into();
         if spec.kind == QueueKind::Quorum {
@@ -185,7 +185,7 @@ fn check_equivalent(received: &QueueSpec, arguments: Table<'_>, current: &QueueS
     queue.check_same("durable", received.durable, current.durable)?;
     queue.check_same("auto_delete", received.auto_delete, current.auto_delete)?;
     arguments::check_same_for_queue(arguments, current, queue)?;
-    queue.check_same("x-queue-type", kind_name(received.kind), kind_name(current.kind))
+    queue.check_same("x-queue-type", kind_name(arguments::queue_kind(arguments, queue)?), kind_name(current.kind))
 }
 
 fn check_quorum(declare: &Declare, queue: Resource<'_>) -> Outcome {
