@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use mqttbytes::v4::Packet;
+use mqttbytes::v4::{Packet, Publish};
 
 use crate::at_two_sizes;
 use crate::rig::amqp::{Amqp, method, table};
@@ -54,21 +54,21 @@ fn what_was_acknowledged_survives_kill_9_under_load(kills: usize) {
 
     for base in (0..kills).map(|run| run * MOST_PER_RUN) {
         let (mut device, mut backend) = (Mqtt::clean(&router, &format!("device-{base}")), Amqp::connect(&router));
-        let mut read_puback = |device: &mut Mqtt| match device.reply()? {
-            Packet::PubAck(ack) => Some(acknowledged_up.push(base + usize::from(ack.pkid))),
+        let read_puback = |device: &mut Mqtt| match device.reply()? {
+            Packet::PubAck(ack) => Some(base + usize::from(ack.pkid)),
             other => panic!("got {other:?}"),
         };
         for n in 1..=random.usize(WINDOW..MOST_PER_RUN) {
             let body = numbered::body(base + n, BYTES);
             backend.send_publish("amq.topic", "down", &body);
-            device.send(&mqttbytes::v4::Publish { pkid: n as u16, ..message("up", body) });
+            device.send(&Publish { pkid: n as u16, ..message("up", body) });
             backend.read_until(|backend| backend.unconfirmed.len() < WINDOW);
             if n > WINDOW {
-                read_puback(&mut device).unwrap();
+                acknowledged_up.push(read_puback(&mut device).unwrap());
             }
         }
         drop(router);
-        while read_puback(&mut device).is_some() {}
+        acknowledged_up.extend(std::iter::from_fn(|| read_puback(&mut device)));
         while backend.read().is_some() {}
         confirmed_down.extend(confirmed(&backend).map(|n| base + n));
         router = launch.clone().flag("shards", random.usize(1..=4).to_string()).start();

@@ -40,7 +40,7 @@ fn with_io_uring_denied_the_router_says_so_and_routes_on_epoll() {
         seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
 
         assert!(Launch::new().flag("io", "uring").complaint().contains("cannot use the uring driver"));
-        let router = Router::start();
+        let router = Launch::new().flag("io", "auto").start();
         assert!(router.banner.contains("on the epoll driver"));
         router.expect_log("using the epoll driver");
         expect_routing_both_ways(router);
@@ -53,7 +53,7 @@ fn with_64_kib_of_locked_memory_the_router_names_its_driver_and_routes() {
     on_own_thread(|| {
         // This capability lifts the limit. Only root has it, and only root may give it up.
         _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK);
-        let router = Launch::new().after_shell_command("ulimit -l 64").start();
+        let router = Launch::new().flag("io", "auto").after_shell_command("ulimit -l 64").start();
         let capabilities = u64::from_str_radix(&router.status("CapEff"), 16).unwrap();
         assert_eq!(capabilities & CapabilitySet::IPC_LOCK.bits(), 0);
 

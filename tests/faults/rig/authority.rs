@@ -25,9 +25,8 @@ impl Authority {
         self.replace("key.pem", &issued.signing_key.serialize_pem());
         let mut roots = RootCertStore::empty();
         roots.add(issued.cert.der().clone()).unwrap();
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let mut config =
-            builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, which no test needs")]
+        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
         // A resumed session would not show which certificate the router has.
         config.resumption = Resumption::disabled();
         config.into()

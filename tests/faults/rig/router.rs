@@ -83,6 +83,7 @@ impl Launch {
         let file = |name| File::create(output.path().join(name)).unwrap();
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &format!(r#"{} && exec "$0" "$@""#, self.shell_prelude), BINARY, "serve"]).env_clear();
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "CORELANE_IO"));
         for (name, value) in &self.flags {
             command.arg(format!("--{name}")).arg(value);
         }
