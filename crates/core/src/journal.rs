@@ -25,6 +25,8 @@ pub struct Journal {
     batch: Batch,
     /// The open batch has something that acknowledgements must wait for.
     is_awaited: bool,
+    /// This turn's answers to other shards rely on a batch that has been submitted.
+    relies_on_submitted: bool,
     /// The message that is being routed is in the open batch.
     has_record: bool,
     /// The writes that acknowledgements wait for, counted since the start.
@@ -86,6 +88,11 @@ impl Journal {
         self.note_write();
     }
 
+    /// Makes this turn's answers to other shards wait for what earlier turns have written, as tickets always do.
+    pub(crate) fn rely_on_submitted(&mut self) {
+        self.relies_on_submitted = true;
+    }
+
     #[inline]
     fn note_write(&mut self) {
         self.is_awaited = true;
@@ -130,8 +137,9 @@ impl Journal {
     }
 
     /// The value of `committed` from which this turn's writes are safe.
-    pub(crate) fn safe_from(&self) -> u64 {
-        if self.is_awaited { self.committed + self.submitted.len() as u64 + 1 } else { 0 }
+    pub(crate) fn safe_from(&mut self) -> u64 {
+        let must_wait = take(&mut self.relies_on_submitted) || self.is_awaited;
+        if must_wait { self.committed + self.submitted.len() as u64 + u64::from(self.is_awaited) } else { 0 }
     }
 
     pub(crate) fn first_held(&self) -> Option<Ticket> {

@@ -310,7 +310,13 @@ impl Queue {
     /// Tells the store that from now on any message may have been delivered. That costs one record for each
     /// spell of consuming, and none for each message.
     fn mark_delivering(&mut self, local: &mut Local) {
-        if self.is_durable && !std::mem::replace(&mut self.is_marked_delivering, true) {
+        if !self.is_durable {
+            return;
+        }
+        if std::mem::replace(&mut self.is_marked_delivering, true) {
+            // The mark may still be on its way to the disk.
+            local.journal.rely_on_submitted();
+        } else {
             local.journal.put(&self.delivered_key(), &Vec::<u64>::new());
         }
     }
