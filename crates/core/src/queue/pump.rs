@@ -33,7 +33,11 @@ impl Queue {
             let message = head.stored.message();
             let delivery =
                 Delivery { message: &message, queue: self.id, id: head.id, earlier_deliveries: head.deliveries };
-            let Some(dealt) = self.consumers.deal(&delivery, local, outlets) else { break };
+            let Some(dealt) = self.consumers.deal(&delivery, local, outlets) else {
+                // The last credit has gone, and with it a quorum queue's reason to stay over its limit.
+                self.trimmed_head(local);
+                break;
+            };
             let Some(entry) = self.backlog.pop() else { break };
             self.backlog.mark_delivered(entry.id);
             self.progress_at = local.now;
@@ -55,9 +59,12 @@ impl Queue {
         self.plan_wake(local)
     }
 
+    /// As in RabbitMQ, a quorum queue delivers what it can before it drops anything.
     #[inline]
     fn must_drop_head(&self) -> bool {
-        self.spec.rules.overflow == Overflow::DropHead && self.is_over_limit(0, 0)
+        self.spec.rules.overflow == Overflow::DropHead
+            && self.is_over_limit(0, 0)
+            && !(self.spec.kind == QueueKind::Quorum && self.consumers.have_credit())
     }
 
     /// When the head expires. A session finishes a delivery that it has begun [MQTT-4.3.3-7].
