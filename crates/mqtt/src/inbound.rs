@@ -16,8 +16,8 @@ pub(crate) const TOPIC_ALIAS_MAXIMUM: u16 = 256;
 pub(crate) enum Reply {
     Ack(u16),
     Rec(u16),
-    /// A PUBREC for a message that came again.
-    RecAgain(u16),
+    /// A PUBREC for a message that came again, with the session's count of refusals at that time.
+    RecAgain(u16, u16),
     Comp(u16, ReasonCode),
 }
 
@@ -90,7 +90,7 @@ impl Mqtt {
                 }
                 Some(Received::Routed) => {
                     let verdict = Verdict { routed: true, refused: false, ticket: Some(local.barrier()) };
-                    return client.answer(token, Reply::RecAgain(packet_id), verdict, session, local);
+                    return client.answer(token, Reply::RecAgain(packet_id, session.refusals), verdict, session, local);
                 }
             };
             once = session.is_kept.then_some(Once { store_id: session.store_id, packet_id, landed });
@@ -149,7 +149,7 @@ impl Mqtt {
             let Some(session) = session.filter(|session| session.store_id == *store_id) else { return false };
             while let Some((reply, verdict)) = receipts.pop(&cx.hub.local) {
                 if let (Reply::Rec(packet_id), true) = (reply, verdict.refused) {
-                    session.forget_received(packet_id, &mut cx.hub.local);
+                    session.refuse_received(packet_id, &mut cx.hub.local);
                 }
             }
             !receipts.is_empty()
@@ -187,10 +187,11 @@ impl Client {
     ) -> Result<(), Fault> {
         let is_refused = match reply {
             Reply::Rec(packet_id) if verdict.refused => {
-                session.forget_received(packet_id, local);
+                session.refuse_received(packet_id, local);
                 true
             }
-            Reply::RecAgain(packet_id) => !session.received.contains_key(&packet_id),
+            // The id is also gone if the client has released it meanwhile.
+            Reply::RecAgain(id, refusals) => refusals != session.refusals && !session.received.contains_key(&id),
             _ => verdict.refused,
         };
         let (version, reason) = match (self.version, is_refused) {
@@ -202,7 +203,7 @@ impl Client {
         };
         local.ports.write(token, |out| match reply {
             Reply::Ack(packet_id) => mqtt::write_puback(out.tail(), version, packet_id, reason),
-            Reply::Rec(packet_id) | Reply::RecAgain(packet_id) => {
+            Reply::Rec(packet_id) | Reply::RecAgain(packet_id, _) => {
                 mqtt::write_pubrec(out.tail(), version, packet_id, reason)
             }
             Reply::Comp(packet_id, reason) => mqtt::write_pubcomp(out.tail(), version, packet_id, reason),
@@ -212,6 +213,11 @@ impl Client {
 }
 
 impl Session {
+    fn refuse_received(&mut self, packet_id: u16, local: &mut Local) {
+        self.refusals = self.refusals.wrapping_add(1);
+        self.forget_received(packet_id, local);
+    }
+
     /// True if the packet id was in use.
     fn forget_received(&mut self, packet_id: u16, local: &mut Local) -> bool {
         let was_known = self.received.remove(&packet_id).is_some();

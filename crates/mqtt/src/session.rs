@@ -29,6 +29,8 @@ pub(crate) struct Session {
     pub flights: Flights,
     /// QoS 2 messages from the client that it has not released.
     pub received: HashMap<u16, Received>,
+    /// Counts its QoS 2 messages that were refused, and wraps.
+    pub refusals: u16,
 }
 
 pub(crate) enum Presence {
@@ -107,6 +109,7 @@ impl Mqtt {
             memberships: Vec::new(),
             flights: Flights::default(),
             received: HashMap::default(),
+            refusals: 0,
         });
         index
     }
