@@ -2,7 +2,7 @@
 
 use corelane_core::{
     ConsumerKey, ConsumerTerms, Cx, Delivery, DeliveryId, Hub, Name, OutletId, Protocol, QueueId, QueueKind, QueueSpec,
-    Stored, Terms, VhostId,
+    Stored, Terms, Vhost, VhostId,
 };
 
 use crate::{Mqtt, Sessions};
@@ -30,6 +30,13 @@ pub(crate) struct Transfer {
     session: u32,
     queue: QueueId,
     message: Stored,
+}
+
+impl Member {
+    /// Whether publishes find its group. One that has just been made anew exists before they do.
+    pub fn is_routed_to(&self, vhost: &Vhost) -> bool {
+        vhost.queue(&self.name).is_some_and(|entry| entry.id == self.group)
+    }
 }
 
 impl Transfer {

@@ -126,6 +126,9 @@ impl Mqtt {
     pub(crate) fn continue_reply(&mut self, token: Token, is_stale: bool, cx: &mut Cx<'_>) {
         let Some(client) = &mut self.clients[token as usize] else { return };
         let Some(mut pending) = client.pending.take() else { return };
+        let vhost = cx.topology.vhost(self.sessions.all[client.session as usize].vhost);
+        let is_unrouted = |&member: &u32| !self.sessions.members[member as usize].is_routed_to(vhost);
+        let is_stale = is_stale || (pending.is_confirming && pending.unconfirmed.last().is_some_and(is_unrouted));
         if std::mem::take(&mut pending.is_confirming) && !is_stale {
             pending.unconfirmed.pop();
         }
