@@ -94,6 +94,11 @@ impl Consumers {
         !self.turns.is_empty()
     }
 
+    /// Whether a delivery is on its way to another shard, where its connection has not taken it yet.
+    pub fn have_transit(&self) -> bool {
+        self.slots.iter().flatten().flat_map(|consumer| &consumer.transit).any(|transit| transit.bytes > 0)
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = ConsumerId> {
         self.slots.iter().flatten().map(|consumer| consumer.id)
     }

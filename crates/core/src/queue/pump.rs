@@ -110,7 +110,9 @@ impl Queue {
                     self.sync(local);
                     Answer::Removed(count)
                 }
-                Query::Delete { if_empty: true, .. } if !self.backlog.is_empty() => Answer::Refused(Refusal::NotEmpty),
+                Query::Delete { if_empty: true, .. } if !self.backlog.is_empty() || self.consumers.have_transit() => {
+                    Answer::Refused(Refusal::NotEmpty)
+                }
                 Query::Delete { if_unused: true, .. } if !self.consumers.is_empty() => Answer::Refused(Refusal::InUse),
                 Query::Delete { .. } => return Fate::Ends(asker),
             };
