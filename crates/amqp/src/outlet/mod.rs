@@ -9,6 +9,7 @@ use corelane_core::{
     Settings, Token,
 };
 use corelane_wire::amqp::{Deliver, GetOk, Properties, Table, Value, write_field};
+use corelane_wire::mqtt::QoS;
 use slab::Slab;
 
 pub use unacked::Pending;
@@ -65,6 +66,10 @@ impl Outlet for Deliveries {
             routing_key: message.name,
         };
         window.address.write(&message, local, |out, channel| deliver.write(out, channel));
+        // A crash before it has landed on the disk makes its publisher send it again, as a new message.
+        if delivery.message.meta.qos == QoS::ExactlyOnce {
+            local.gate(window.address.token);
+        }
         if manner.no_ack { Offer::Settled } else { Offer::Unacked }
     }
 }

@@ -266,13 +266,14 @@ impl Hub {
             ids.take(MOST_SUBSCRIPTION_IDS).for_each(|id| Property::SubscriptionIdentifier(id).write(encoded_ids));
             copy.subscription_ids = encoded_ids;
         }
-        match queue.accept(&mut copy, &mut self.local, outlets) {
+        let intake = queue.accept(&mut copy, &mut self.local, outlets);
+        if placement.once.is_some() && queue.is_durable && intake != Intake::Refused {
+            self.placing.landed.push(queue.backlog.store_id);
+        }
+        match intake {
             Intake::InMemory => {}
             Intake::Refused => placement.verdict.refused = true,
             Intake::OnDisk => {
-                if placement.once.is_some() {
-                    self.placing.landed.push(queue.backlog.store_id);
-                }
                 if let Some(publisher) = placement.sender.publisher
                     && queue.backlog.size_bytes() >= self.local.blocking_backlog_bytes
                 {
