@@ -42,6 +42,10 @@ impl Outgoing {
         Self { properties: self.properties.with_delivery_mode(2), ..self }
     }
 
+    pub fn mandatory(self) -> Self {
+        Self { mandatory: true, ..self }
+    }
+
     pub fn priority(self, priority: u8) -> Self {
         Self { properties: self.properties.with_priority(priority), ..self }
     }

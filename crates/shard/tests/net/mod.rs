@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 use corelane_core::{DropReason, Millis, Protocol, Settings, Topology};
 use corelane_store::{FakeDisk, Options, Space};
+use corelane_wire::mqtt::Version;
 use fastrand::Rng;
 
 use amqp::AmqpClient;
@@ -40,7 +41,11 @@ pub struct Net(Rc<RefCell<Machine>>);
 
 impl Net {
     pub fn with_shards(shards: u16) -> Self {
-        Self::with_settings(Settings { shards, ..Settings::default() })
+        Self::seeded(1, shards)
+    }
+
+    pub fn seeded(seed: u64, shards: u16) -> Self {
+        Self::new(seed, Settings { shards, ..Settings::default() }, Options::tiny())
     }
 
     pub fn with_settings(settings: Settings) -> Self {
@@ -66,7 +71,13 @@ impl Net {
 
     /// Sends a CONNECT without waiting for the answer.
     pub fn dial_mqtt(&self, connect: Connect) -> MqttClient {
-        MqttClient::dial(self.plug(Protocol::Mqtt, None), connect)
+        self.dial_raw(connect.version, &connect.encode())
+    }
+
+    pub fn dial_raw(&self, version: Version, first_bytes: &[u8]) -> MqttClient {
+        let client = MqttClient::new(self.plug(Protocol::Mqtt, None), version);
+        client.plug.write(first_bytes);
+        client
     }
 
     pub fn amqp(&self) -> AmqpClient {
@@ -132,6 +143,12 @@ impl Net {
             machine.lose_disk(&error);
             false
         })
+    }
+
+    /// Takes a random number of steps, and so leaves work half done.
+    pub fn stir(&self, most_steps: usize) {
+        let steps = self.0.borrow_mut().rng.usize(..=most_steps);
+        (0..steps).all(|_| self.step());
     }
 
     /// Runs until nothing more happens at this instant.

@@ -2,7 +2,7 @@
 
 use corelane_wire::mqtt::Version;
 
-use super::packet::{Connect, Packet, Publish, disconnect, puback, pubcomp, pubrec};
+use super::packet::{Packet, Publish, disconnect, puback, pubcomp, pubrec};
 use super::socket::Plug;
 
 pub struct MqttClient {
@@ -16,9 +16,8 @@ pub struct MqttClient {
 }
 
 impl MqttClient {
-    pub(super) fn dial(plug: Plug, connect: Connect) -> Self {
-        plug.write(&connect.encode());
-        Self { plug, version: connect.version, session_present: false, granted: Vec::new(), unseen: Default::default() }
+    pub(super) fn new(plug: Plug, version: Version) -> Self {
+        Self { plug, version, session_present: false, granted: Vec::new(), unseen: Default::default() }
     }
 
     pub(super) fn accepted(mut self) -> Self {

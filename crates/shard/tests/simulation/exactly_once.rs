@@ -1,0 +1,162 @@
+//! QoS 2, repeated and interrupted.
+
+use corelane_wire::mqtt::Version;
+
+use crate::net::Net;
+use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare};
+use crate::net::mqtt::MqttClient;
+use crate::net::packet::{Packet, connect, pubcomp, publish, pubrec, pubrel};
+use crate::seeds::for_each_seed;
+
+/// M6.
+#[test]
+fn a_repeated_qos2_publish_is_routed_once() {
+    for version in [Version::V31, Version::V311, Version::V5] {
+        let net = Net::with_shards(3);
+        let tap = net.amqp().queue_bound_to("plant.#");
+        let screen = net.mqtt("screen").subscribed("plant/#", 2);
+        let device = net.connect(connect("press-01").version(version));
+
+        device.send(publish("plant/count", "17").qos2(1));
+        (0..4).for_each(|_| device.send(publish("plant/count", "17").qos2(1).dup()));
+        device.send(pubrel(1));
+
+        assert_eq!(device.received(), [vec![pubrec(1); 5], vec![pubcomp(1)]].concat());
+        assert_eq!(tap.bodies(), ["17"]);
+        assert_eq!(screen.bodies(), ["17"]);
+    }
+}
+
+/// M7.
+#[test]
+fn cutting_the_links_at_any_step_leaves_exactly_one_delivery() {
+    interrupt_each_step(|exchange| {
+        exchange.device.plug.cut(usize::MAX);
+        exchange.screen.plug.cut(usize::MAX);
+    });
+}
+
+/// M7.
+#[test]
+fn cutting_the_power_at_any_step_leaves_exactly_one_delivery() {
+    interrupt_each_step(|exchange| {
+        exchange.net.cut_power();
+        exchange.net.start(2);
+        exchange.taps = open_taps(&exchange.net);
+    });
+}
+
+/// One message on its way from a device to a screen, to two queues with a consumer, and to one without.
+struct Exchange {
+    net: Net,
+    device: MqttClient,
+    screen: MqttClient,
+    /// The first acknowledges, and the second does not.
+    taps: [AmqpClient; 2],
+    device_stage: Stage,
+    screen_stage: Stage,
+    /// For each tap, the redelivered flag of each delivery.
+    tapped: [Vec<bool>; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Stage {
+    Begun,
+    Received,
+    Complete,
+}
+
+const QUEUES: [&str; 3] = ["acked", "unacked", "idle"];
+
+fn interrupt_each_step(interrupt: fn(&mut Exchange)) {
+    for_each_seed(3, |seed| {
+        for steps in 0.. {
+            let mut exchange = Exchange::begin(seed);
+            let is_over = exchange.run(steps);
+            interrupt(&mut exchange);
+            exchange.resume();
+            assert!(exchange.run(usize::MAX));
+
+            assert_eq!([exchange.device_stage, exchange.screen_stage], [Stage::Complete; 2], "after {steps} steps");
+            let [acked, unacked] = &exchange.tapped;
+            assert!(!acked.is_empty() && !acked[1..].contains(&false), "after {steps} steps: {acked:?}");
+            assert!(unacked.len() <= 1 || unacked[1], "after {steps} steps: {unacked:?}");
+            assert_eq!(exchange.net.amqp().depth("idle"), Some(1), "after {steps} steps");
+            if is_over {
+                return;
+            }
+        }
+    });
+}
+
+fn open_taps(net: &Net) -> [AmqpClient; 2] {
+    [0, 1].map(|tap| net.amqp_on(1).after([consume(QUEUES[tap], tap == 1)]))
+}
+
+impl Exchange {
+    fn begin(seed: u64) -> Self {
+        let net = Net::seeded(seed, 3);
+        for (queue, shard) in QUEUES.into_iter().zip([2, 1, 2]) {
+            net.amqp_on(shard).after([declare(queue, Arguments::default()), bind(queue, "count")]);
+        }
+        let screen = net.connect(connect("screen").kept()).subscribed("count", 2);
+        let (device, taps) = (net.connect(connect("device").kept()), open_taps(&net));
+        device.send(publish("count", "17").qos2(1));
+        let (device_stage, screen_stage) = (Stage::Begun, Stage::Begun);
+        Self { net, device, screen, taps, device_stage, screen_stage, tapped: Default::default() }
+    }
+
+    fn resume(&mut self) {
+        [self.device, self.screen] = ["device", "screen"].map(|id| self.net.connect(connect(id).kept()));
+        assert!(self.device.session_present && self.screen.session_present);
+        match self.device_stage {
+            Stage::Begun => self.device.send(publish("count", "17").qos2(1).dup()),
+            Stage::Received => self.device.send(pubrel(1)),
+            Stage::Complete => {}
+        }
+    }
+
+    /// True if nothing was left to do within this many steps.
+    fn run(&mut self, steps: usize) -> bool {
+        (0..steps).any(|_| {
+            self.answer();
+            !self.net.step()
+        })
+    }
+
+    fn answer(&mut self) {
+        for packet in self.device.poll() {
+            self.device_stage = match packet {
+                Packet::PubRec(1, 0) => {
+                    self.device.send(pubrel(1));
+                    Stage::Received
+                }
+                Packet::PubComp(1, 0 | 0x92) => Stage::Complete,
+                other => panic!("the device got {other:?}"),
+            };
+        }
+        for packet in self.screen.poll() {
+            self.screen_stage = match (packet, self.screen_stage) {
+                (Packet::Publish(publish), stage @ (Stage::Begun | Stage::Received)) if publish.id == 1 => {
+                    assert!(publish.dup || stage == Stage::Begun);
+                    self.screen.send(pubrec(1));
+                    Stage::Received
+                }
+                (Packet::PubRel(1, 0), Stage::Received | Stage::Complete) => {
+                    self.screen.send(pubcomp(1));
+                    Stage::Complete
+                }
+                (other, stage) => panic!("the screen got {other:?} at {stage:?}"),
+            };
+        }
+        for (index, tap) in self.taps.iter().enumerate() {
+            for incoming in tap.poll() {
+                let Incoming::Delivery(delivery) = incoming else { panic!("a tap got {incoming:?}") };
+                self.tapped[index].push(delivery.redelivered);
+                if index == 0 {
+                    tap.send(ack(delivery.tag, false));
+                }
+            }
+        }
+    }
+}

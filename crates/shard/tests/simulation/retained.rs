@@ -1,0 +1,105 @@
+//! Retained messages.
+
+use corelane_wire::mqtt::Property::MessageExpiryInterval;
+
+use crate::net::Net;
+use crate::net::packet::{Packet, connect, publish};
+use crate::seeds::for_each_seed;
+
+/// M10.
+#[test]
+fn no_subscription_sees_a_retained_counter_fall() {
+    const LAST: u32 = 60;
+    for_each_seed(40, |seed| {
+        let net = Net::seeded(seed, 4);
+        let counter = net.mqtt("counter");
+        let screens: Vec<_> = (0..12).map(|screen| net.mqtt(&format!("screen-{screen}"))).collect();
+
+        // Each screen subscribes five times, so a replay also meets live messages of the same subscription.
+        for (value, screen) in (1..=LAST).zip(screens.iter().cycle()) {
+            counter.send(publish("count", value).retained());
+            screen.send(Packet::Subscribe(1, vec![("count".into(), 0)], Vec::new()));
+            net.stir(12);
+        }
+
+        for screen in screens {
+            let value = |packet| if let Packet::Publish(publish) = packet { publish.body.parse().ok() } else { None };
+            let values: Vec<u32> = screen.received().into_iter().filter_map(value).collect();
+            assert!(values.is_sorted() && values.last() == Some(&LAST), "{values:?}");
+        }
+    });
+}
+
+/// M9, at a small size.
+#[test]
+fn a_slow_reader_gets_every_retained_topic() {
+    let net = Net::with_shards(2);
+    let plant = net.mqtt("plant");
+    (0..3000).for_each(|topic| plant.send(publish(&format!("t/{topic}"), "x".repeat(500)).retained()));
+    net.settle();
+    for qos in [0, 1] {
+        let screen = net.mqtt("screen");
+        screen.plug.stall(true);
+        screen.send(Packet::Subscribe(1, vec![("#".into(), qos)], Vec::new()));
+        net.advance(20_000);
+        screen.plug.stall(false);
+        assert_eq!(screen.received().len(), 3001);
+    }
+}
+
+#[test]
+fn mqtt_3_3_1_5_the_last_retained_message_replaces_the_others_and_survives_a_power_cut() {
+    let net = Net::with_shards(3);
+    for (shard, body) in ["old", "older", "new"].into_iter().enumerate() {
+        net.mqtt(&net.id_on(shard, "device")).send(publish("state", body).qos1(1).retained());
+        net.settle();
+    }
+    net.mqtt("device").send(publish("state", "not retained"));
+    net.crash(2);
+    assert_eq!(net.mqtt("screen").subscribed("#", 2).drain(), [publish("state", "new").qos1(1).retained()]);
+}
+
+#[test]
+fn mqtt_3_3_1_6_an_empty_retained_message_is_delivered_and_clears_its_topic() {
+    let net = Net::with_shards(2);
+    let (device, live) = (net.mqtt("device"), net.mqtt("live").subscribed("state", 0));
+    device.send(publish("state", "on").retained());
+    device.send(publish("state", "").retained());
+    assert_eq!(live.bodies(), ["on", ""]);
+    net.crash(2);
+    assert!(net.mqtt("late").subscribed("state", 0).bodies().is_empty());
+}
+
+#[test]
+fn mqtt_3_3_1_9_to_11_retain_handling_decides_when_a_subscription_gets_a_replay() {
+    let net = Net::with_shards(2);
+    net.mqtt("device").send(publish("state", "on").retained());
+    for (handling, replays) in [(0, 2), (1, 1), (2, 0)] {
+        let screen = net.mqtt("screen").subscribed("state", handling << 4).subscribed("state", handling << 4);
+        assert_eq!(screen.bodies().len(), replays);
+    }
+}
+
+#[test]
+fn mqtt_3_3_1_12_and_13_a_live_message_keeps_its_retain_flag_only_on_request() {
+    let net = Net::with_shards(2);
+    let screens = [0, 8].map(|options| net.mqtt(&format!("screen-{options}")).subscribed("state", options));
+    net.mqtt("device").send(publish("state", "on").retained());
+    assert_eq!(screens.map(|screen| screen.messages()[0].retain), [false, true]);
+}
+
+#[test]
+fn mqtt_3_1_2_15_a_will_is_retained_on_request() {
+    let net = Net::with_shards(2);
+    net.connect(connect("device").will(publish("state", "gone").retained())).plug.close();
+    assert_eq!(net.mqtt("screen").subscribed("state", 0).messages(), [publish("state", "gone").retained()]);
+}
+
+#[test]
+fn a_retained_message_expires_and_is_never_replayed_to_a_group() {
+    let net = Net::with_shards(2);
+    net.mqtt("device").send(publish("state", "on").retained().with(MessageExpiryInterval(5)));
+    assert!(net.mqtt("member").subscribed("$share/g/state", 0).bodies().is_empty());
+    net.advance(5000);
+    assert!(net.mqtt("screen").subscribed("state", 0).bodies().is_empty());
+}
