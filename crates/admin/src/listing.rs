@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use axum::Json;
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
@@ -62,6 +63,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Listing {
 }
 
 impl Listing {
+    /// Sorts by `key` if the caller asked for this field, which spares a long list the rendering of every item.
+    pub fn presort<T, K: Ord>(&mut self, items: &mut [T], field: &str, key: impl Fn(&T) -> K) {
+        if self.sort == field {
+            items.sort_by_cached_key(key);
+            self.sort.clear();
+        }
+    }
+
     /// Answers with `items`, which come in their default order. Only those that the answer needs are rendered.
     pub fn respond<T>(
         &self,
@@ -91,7 +100,11 @@ impl Listing {
         let shown = match items.chunks(self.page_size).nth(page - 1) {
             Some(shown) => shown,
             None if page == 1 => &[],
-            None => return Err(ApiError::bad_request("page_out_of_range")),
+            None => {
+                let reason =
+                    format!("Page out of range, page: {page} page size: {}, len: {}", self.page_size, items.len());
+                return Err(ApiError::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
+            }
         };
         let mut answer = json!({
             "total_count": total_count,

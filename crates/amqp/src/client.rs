@@ -7,8 +7,10 @@ use corelane_wire::amqp::{self, AMQPClass};
 use crate::fault::{Outcome, fault};
 
 /// What the client said about itself, and agreed to, in the handshake.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Profile {
+    /// Its field table, unless that is too large to keep.
+    pub properties: Name,
     pub channel_max: u16,
     pub frame_max: u32,
     pub heartbeat_s: u16,

@@ -7,13 +7,18 @@ use crate::connection::Connection;
 
 pub struct Amqp {
     /// By token.
-    connections: Vec<Option<Box<Connection>>>,
-    shared: Shared,
+    pub(crate) connections: Vec<Option<Box<Connection>>>,
+    pub(crate) shared: Shared,
 }
 
 impl Amqp {
     pub fn new(node: &Node) -> Self {
         Self { connections: Vec::new(), shared: Shared::new(&node.settings) }
+    }
+
+    /// Closes a connection with an operator's own words.
+    pub fn evict(&mut self, token: Token, reason: &str, cx: &mut Cx<'_>) {
+        self.with(token, |connection, shared| connection.evict(reason, shared, cx));
     }
 
     #[inline]

@@ -6,6 +6,8 @@
 pub mod access;
 mod death;
 mod definition;
+mod disk_report;
+mod drops;
 mod frontend;
 mod hub;
 mod ids;
@@ -20,9 +22,11 @@ mod policy;
 mod pool;
 mod ports;
 mod queue;
+pub mod report;
 mod retained;
 mod settings;
 mod stats;
+mod tap;
 mod tickets;
 mod timers;
 mod topology;
@@ -32,6 +36,7 @@ pub use definition::{
     Binding, DeadLetterRoute, Destination, ExchangeKind, ExchangeSpec, Overflow, QueueKind, QueueRules, QueueSpec,
     VhostSpec,
 };
+pub use drops::DropSite;
 pub use frontend::{Cx, Delivery, Event, Farewell, Flow, Frontend, Offer, Outlet, OutletId, Outlets, Skim};
 pub use hub::{Barred, Hub, Once, Post, Publish};
 pub use ids::{

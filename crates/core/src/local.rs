@@ -6,6 +6,7 @@ use std::sync::Arc;
 use corelane_store::Space;
 
 use crate::access::PasswordCheck;
+use crate::drops::{DropLog, DropSite};
 use crate::frontend::Event;
 use crate::hub::DeadLetter;
 use crate::ids::{ConnectionId, Millis, QueueKey, ShardId, Token};
@@ -42,6 +43,7 @@ pub struct Local {
     /// Queues that may have something to deliver, drop or answer.
     pub(crate) stirred: VecDeque<QueueKey>,
     pub(crate) dead_letters: VecDeque<DeadLetter>,
+    pub(crate) drop_log: DropLog,
 }
 
 impl Local {
@@ -64,6 +66,7 @@ impl Local {
             password_checks: Vec::new(),
             stirred: VecDeque::new(),
             dead_letters: VecDeque::new(),
+            drop_log: DropLog::default(),
             node,
         }
     }
@@ -86,8 +89,16 @@ impl Local {
     }
 
     #[inline]
-    pub fn count_drop(&self, reason: DropReason) {
-        self.stats.drops(reason).add(1);
+    pub fn count_drop(&mut self, reason: DropReason, site: DropSite<'_>) {
+        self.count_drops(reason, 1, site);
+    }
+
+    #[inline]
+    pub(crate) fn count_drops(&mut self, reason: DropReason, count: u64, site: DropSite<'_>) {
+        if count > 0 {
+            self.stats.drops(reason).add(count);
+            self.drop_log.note(reason, site, self.now);
+        }
     }
 
     /// Answers a connection on any shard.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::quality::FixedState;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::access::Logins;
 use crate::ids::{Millis, ShardId, VhostId};
+use crate::report::DiskReport;
 use crate::retained::Retained;
 use crate::settings::Settings;
 use crate::stats::{Count, Stats};
@@ -19,6 +20,7 @@ pub struct Node {
     pub(crate) stats: Vec<Arc<Stats>>,
     pub(crate) retained: RwLock<Retained>,
     pub(crate) logins: Logins,
+    disk: Mutex<DiskReport>,
     next_serial: AtomicU64,
     sys_refreshed_at: AtomicU64,
 }
@@ -31,6 +33,7 @@ impl Node {
             settings,
             started_at: now,
             retained: RwLock::default(),
+            disk: Mutex::default(),
             logins: Logins::default(),
             sys_refreshed_at: AtomicU64::new(0),
             // Starting from the clock also avoids the ids of queues that have been deleted.
@@ -53,7 +56,19 @@ impl Node {
 
     /// One counter, summed over the shards.
     pub fn total(&self, counter: impl Fn(&Stats) -> &Count) -> u64 {
-        self.stats.iter().map(|stats| counter(stats).get()).sum()
+        self.by_shard(counter).sum()
+    }
+
+    pub fn by_shard(&self, counter: impl Fn(&Stats) -> &Count) -> impl Iterator<Item = u64> {
+        self.stats.iter().map(move |stats| counter(stats).get())
+    }
+
+    pub fn disk(&self) -> DiskReport {
+        *self.disk.lock()
+    }
+
+    pub fn report_disk(&self, update: impl FnOnce(&mut DiskReport)) {
+        update(&mut self.disk.lock());
     }
 
     /// Whether the caller is to refresh the `$SYS` topics: nobody has done so within `fresh_ms`.

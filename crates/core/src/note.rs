@@ -83,7 +83,7 @@ pub struct ConsumerTerms {
 }
 
 /// A consumer, as its queue knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConsumerId {
     pub shard: ShardId,
     pub key: ConsumerKey,

@@ -8,6 +8,7 @@ use corelane_wire::OutBuf;
 use slab::Slab;
 
 use crate::ids::{ConnectionId, Millis, Name, Protocol, ShardId, Token};
+use crate::report::Pace;
 use crate::tickets::Ticket;
 
 /// The output at which a connection takes no more deliveries.
@@ -21,6 +22,8 @@ const MOST_SPARE_BYTES: usize = 16 << 20;
 pub struct Peer {
     pub address: SocketAddr,
     pub protocol: Protocol,
+    /// The index of the listener that took it.
+    pub listener: u8,
     /// A web page from another origin is not trusted for being on this machine.
     pub is_foreign_page: bool,
     /// It is the management API, which has checked the login of `identity` already.
@@ -31,7 +34,7 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(address: SocketAddr, protocol: Protocol) -> Self {
-        Self { address, protocol, is_foreign_page: false, is_internal: false, identity: None }
+        Self { address, protocol, listener: 0, is_foreign_page: false, is_internal: false, identity: None }
     }
 }
 
@@ -349,6 +352,14 @@ impl Ports {
     #[inline]
     pub fn is_closing(&self, token: Token) -> bool {
         self.port(token).is_closing
+    }
+
+    pub fn pace(&self, token: Token) -> Pace {
+        match self.port(token) {
+            Port { blocks: 1.., .. } => Pace::Blocked,
+            Port { holds: 1.., .. } => Pace::Slowed,
+            _ => Pace::Running,
+        }
     }
 
     /// Held, with no question open: its acknowledgements and pings may be served out of turn.

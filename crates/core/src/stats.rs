@@ -52,6 +52,10 @@ impl DropReason {
         (Self::Damaged, "damaged"),
         (Self::NotPermitted, "not_permitted"),
     ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
 }
 
 /// A number that only its shard changes, so that a change needs no locked instruction.

@@ -39,7 +39,7 @@ pub(crate) fn is_too_deep(name: &[u8], settings: &Settings) -> bool {
 }
 
 #[inline]
-pub(crate) fn check_limits(topic: &[u8], payload: &[u8], settings: &Settings) -> Result<(), ReasonCode> {
+pub fn check_limits(topic: &[u8], payload: &[u8], settings: &Settings) -> Result<(), ReasonCode> {
     if payload.len() > settings.max_message_bytes {
         Err(ReasonCode::PacketTooLarge)
     } else if is_too_deep(topic, settings) {

@@ -8,6 +8,7 @@ mod flights;
 mod group;
 mod inbound;
 mod outbound;
+mod report;
 mod rights;
 mod session;
 mod stored;
@@ -28,6 +29,7 @@ use crate::inbound::Reply;
 use crate::session::Session;
 use crate::subscribe::PendingReply;
 
+pub use inbound::check_limits;
 pub use stored::home_of_stored_session;
 
 /// Room for the topic and the properties, on top of the largest payload.

@@ -1,6 +1,6 @@
 //! Deliveries to a client, and its acknowledgements of them.
 
-use corelane_core::{Cx, Delivery, DropReason, Hub, Local, NEVER, Offer, Outlet, Settlement, Stored, Token};
+use corelane_core::{Cx, Delivery, DropReason, DropSite, Hub, Local, NEVER, Offer, Outlet, Settlement, Stored, Token};
 use corelane_wire::mqtt::{self, Ack, Property, PublishHead, QoS, ReasonCode, Version};
 
 use crate::flights::{Awaiting, Flight};
@@ -61,7 +61,8 @@ impl Outlet for Sessions {
             payload_len,
         };
         if head.packet_len() > link.max_packet_bytes as usize {
-            local.count_drop(DropReason::TooLargeForSubscriber);
+            let site = DropSite { vhost: session.vhost, topic, destination: &session.client_id };
+            local.count_drop(DropReason::TooLargeForSubscriber, site);
             return Offer::Settled;
         }
 
@@ -108,12 +109,13 @@ impl Sessions {
         for &member in &session.memberships {
             self.members[member as usize].consumer.take().into_iter().for_each(|consumer| hub.cancel(consumer));
         }
-        let own = session.queue;
+        let (own, site) =
+            (session.queue, DropSite { vhost: session.vhost, topic: &[], destination: &session.client_id });
         session.flights.interrupt(|flight| match flight.queue {
             None => true,
             // No other member gets a QoS 2 message whose delivery has begun [MQTT-4.8.2-5].
             Some(group) if group != own && flight.awaiting == Awaiting::PubRec => {
-                hub.local.count_drop(DropReason::QueueGone);
+                hub.local.count_drop(DropReason::QueueGone, site);
                 hub.settle(group, flight.id, Settlement::Ack);
                 false
             }

@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use corelane_core::access::User;
 use corelane_core::{
-    Change, ConsumerKey, Cx, Message, Millis, NEVER, Name, Protocol, Publish, QueueId, SessionView, Stored, Target,
-    Terms, Timer, Token, VhostId,
+    Change, ConsumerKey, Cx, DropReason, DropSite, Message, Millis, NEVER, Name, Protocol, Publish, QueueId,
+    SessionView, Stored, Target, Terms, Timer, Token, VhostId,
 };
 use corelane_wire::mqtt::{QoS, ReasonCode, Version};
 use foldhash::HashMap;
@@ -163,7 +163,8 @@ impl Mqtt {
             .grant(cx)
             .is_none_or(|mut grant| grant.check_publish(exchange, message.name, Protocol::Mqtt).is_err())
         {
-            return cx.hub.local.count_drop(corelane_core::DropReason::NotPermitted);
+            let site = DropSite { vhost, topic: message.name, destination: &[] };
+            return cx.hub.local.count_drop(DropReason::NotPermitted, site);
         }
         message.meta.expires_at = will.expiry_s.map_or(NEVER, |expiry_s| after_seconds(cx.hub.local.now, expiry_s));
         _ = cx.hub.publish(&Publish::new(vhost, message), cx.topology, &mut self.sessions.outlets(cx.other));

@@ -8,6 +8,7 @@ mod control;
 mod input;
 mod mail;
 mod output;
+mod report;
 mod restore;
 mod world;
 
@@ -78,6 +79,7 @@ impl Shard {
     pub fn handle_input(&mut self, token: Token, bytes: &[u8]) {
         let topology = &enter(&self.tables).0;
         self.world.hub.local.stats.bytes_received.add(bytes.len() as u64);
+        self.world.connections[token as usize].received_bytes += bytes.len() as u64;
         self.world.feed(token, bytes, topology);
         self.world.work(topology);
     }

@@ -93,6 +93,7 @@ impl World {
     pub fn finish_send(&mut self, token: Token, buffer: OutBuf) -> bool {
         let local = &mut self.hub.local;
         local.stats.bytes_sent.add(buffer.len() as u64);
+        self.connections[token as usize].sent_bytes += buffer.len() as u64;
         local.ports.recycle(buffer);
         self.connections[token as usize].output.sending_bytes = 0;
         self.flush(token);

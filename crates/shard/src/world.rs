@@ -35,6 +35,9 @@ pub(crate) struct Connection {
     pub phase: Phase,
     /// When it was last heard from. Until it has logged in, when it was opened; once it is ending, when that began.
     pub since: Millis,
+    pub opened_at: Millis,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
     pub input: Input,
     pub output: Output,
 }
@@ -42,7 +45,7 @@ pub(crate) struct Connection {
 pub(crate) struct World {
     pub hub: Hub,
     pub mqtt: Mqtt,
-    amqp: Amqp,
+    pub amqp: Amqp,
     /// By token.
     pub connections: Vec<Connection>,
     pub actions: VecDeque<Action>,
@@ -109,7 +112,9 @@ impl World {
         if self.connections.len() <= token as usize {
             self.connections.resize_with(token as usize + 1, Connection::default);
         }
-        self.connections[token as usize].since = parcel.opened_at;
+        let connection = &mut self.connections[token as usize];
+        (connection.since, connection.opened_at) = (parcel.opened_at, parcel.opened_at);
+        connection.received_bytes = parcel.unread.len() as u64;
         self.watch_silence(token);
         self.with_frontend(token, topology, |frontend, cx| frontend.handle_open(token, cx));
         if self.is_stopping {

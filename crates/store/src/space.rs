@@ -12,6 +12,18 @@ pub enum Space {
     Exhausted,
 }
 
+/// What the store takes, and what it may.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub space: Space,
+    /// The size of the store's files, without its reserve.
+    pub used_bytes: u64,
+    /// On the file system, when it was last looked at.
+    pub free_bytes: u64,
+    pub reserve_bytes: u64,
+    pub limit_bytes: Option<u64>,
+}
+
 impl Space {
     /// The level that follows `self` when `headroom` bytes are left above the reserve.
     /// It falls only a quarter of a band past the point where it rose, so that it does not flap.

@@ -25,6 +25,10 @@ impl Confirms {
         self.confirmed < self.published
     }
 
+    pub fn owed(&self) -> u64 {
+        self.published - self.confirmed
+    }
+
     #[inline]
     pub fn add(&mut self, verdict: Verdict) {
         self.published += 1;

@@ -54,6 +54,10 @@ impl Channels {
         true
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Channel> {
+        self.slots.iter().filter_map(|slot| if let Slot::Open(channel) = slot { Some(&**channel) } else { None })
+    }
+
     /// `None` unless the channel is open.
     #[inline]
     pub fn call<'a, 'b>(&'a mut self, number: u16, shared: &'a mut Shared, cx: &'a mut Cx<'b>) -> Option<Call<'a, 'b>> {

@@ -16,6 +16,7 @@ use crate::fault::{Outcome, fault};
 pub const FRAME_MAX: u32 = 128 << 10;
 const CHANNEL_MAX: u16 = 2047;
 const HEARTBEAT_S: u16 = 60;
+const MOST_KEPT_PROPERTIES_BYTES: usize = 4096;
 
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
@@ -76,12 +77,17 @@ impl Handshake {
         match (self, method) {
             (Self::StartOk, AMQPClass::Connection(AMQPMethod::StartOk(start_ok))) => {
                 let Some(user) = log_in(start_ok, token, local, cx.topology)? else { return Ok(Progress::Again) };
-                let capabilities = match amqp::raw_table(payload).and_then(|table| table.get("capabilities")) {
+                let properties = amqp::raw_table(payload).unwrap_or_default();
+                let capabilities = match properties.get("capabilities") {
                     Some(Value::Table(capabilities)) => capabilities,
                     _ => Table::default(),
                 };
                 let has = |name| capabilities.get(name).and_then(|value| value.as_bool()) == Some(true);
                 let profile = Profile {
+                    properties: Some(properties.raw())
+                        .filter(|raw| raw.len() <= MOST_KEPT_PROPERTIES_BYTES)
+                        .unwrap_or_default()
+                        .into(),
                     hears_cancel: has("consumer_cancel_notify"),
                     hears_blocked: has("connection.blocked"),
                     ..Profile::default()
@@ -96,7 +102,7 @@ impl Handshake {
                 check_negotiated("frame_max", frame_max, MIN_FRAME_MAX, FRAME_MAX)?;
                 Ok(Progress::Next(Self::Open(
                     user.clone(),
-                    Profile { channel_max, frame_max, heartbeat_s: heartbeat, ..*profile },
+                    Profile { channel_max, frame_max, heartbeat_s: heartbeat, ..profile.clone() },
                 )))
             }
             (Self::Open(user, profile), AMQPClass::Connection(AMQPMethod::Open(open))) => {
@@ -111,7 +117,7 @@ impl Handshake {
                 // RabbitMQ gives up between two and three periods after the last byte.
                 local.ports.log_in(token, u64::from(profile.heartbeat_s) * 2500);
                 send(local, token, 0, &method!(Connection, connection::OpenOk {}));
-                Ok(Progress::Open(Client::new(token, vhost, grant, *profile, &local.node.settings)))
+                Ok(Progress::Open(Client::new(token, vhost, grant, profile.clone(), &local.node.settings)))
             }
             _ => Err(fault!(ChannelError, "unexpected method in connection state {}", self.name())),
         }

@@ -10,7 +10,7 @@ use corelane_wire::amqp::{self, AMQPClass, FRAME_OVERHEAD, Frame, FrameKind, Met
 use crate::channel::Shared;
 use crate::client::{method, send};
 use crate::fault::{Fault, Outcome, Report, fault};
-use channels::Channels;
+pub use channels::Channels;
 use handshake::{FRAME_MAX, Handshake, Progress};
 
 const CLOSE_OK_TIMEOUT_MS: Millis = 3000;
@@ -38,6 +38,11 @@ pub struct Connection {
 impl Connection {
     pub fn new(token: Token) -> Self {
         Self { token, phase: Phase::AwaitingHeader, frame_max: FRAME_MAX, rereads_frame: false, due_at: NEVER }
+    }
+
+    /// `None` unless the connection is open.
+    pub fn channels(&self) -> Option<&Channels> {
+        if let Phase::Open(channels) = &self.phase { Some(channels) } else { None }
     }
 
     pub fn handle_input(&mut self, input: &mut &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Flow {
@@ -235,6 +240,12 @@ impl Connection {
             && !channels.renew_grant(cx.topology)
         {
             self.handle_farewell(Farewell::Evicted, shared, cx);
+        }
+    }
+
+    pub fn evict(&mut self, reason: &str, shared: &mut Shared, cx: &mut Cx<'_>) {
+        if self.channels().is_some() {
+            self.abort(fault!(ConnectionForced, "{reason}"), shared, cx);
         }
     }
 

@@ -3,6 +3,7 @@
 mod unacked;
 mod window;
 
+use corelane_core::report::ConsumerReport;
 use corelane_core::translate::Translator;
 use corelane_core::{
     ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, Protocol, QueueId,
@@ -123,6 +124,17 @@ impl Deliveries {
     pub fn address_of(&self, index: u32, key: ConsumerKey) -> Option<Address> {
         let consumer = self.consumers.get(index as usize).filter(|consumer| consumer.key == key)?;
         Some(self.windows[consumer.subscription.window.0].address)
+    }
+
+    pub fn unacked_count(&self, window: WindowId) -> usize {
+        self.windows[window.0].unacked.count()
+    }
+
+    pub fn report_consumer(&self, index: u32, hub: &Hub) -> Option<ConsumerReport> {
+        let Consumer { key, subscription, .. } = self.consumers.get(index as usize)?;
+        let ((queue, id), Manner { no_ack, timeout_ms, .. }) = (hub.attachment(*key)?, subscription.manner);
+        let (channel, tag) = (self.windows[subscription.window.0].address.channel, subscription.tag.clone());
+        Some(ConsumerReport { id, channel, tag, queue, terms: subscription.terms, acknowledges: !no_ack, timeout_ms })
     }
 
     /// Answers a `basic.get`.

@@ -43,6 +43,10 @@ impl<T> Unacked<T> {
         self.places.push_back((tag, Some(item)));
     }
 
+    pub fn count(&self) -> usize {
+        self.places.len() - self.gaps
+    }
+
     pub fn oldest(&self) -> Option<&T> {
         self.places.front()?.1.as_ref()
     }

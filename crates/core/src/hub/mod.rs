@@ -5,11 +5,12 @@ mod publish;
 mod queues;
 mod relay;
 mod replay;
+mod report;
 mod review;
 mod space;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use corelane_store::{Batch, LogId};
 use slotmap::{KeyData, SlotMap};
@@ -25,6 +26,7 @@ use crate::node::Node;
 use crate::note::{Answer, Note, Request, Settlement};
 use crate::ports::Ports;
 use crate::queue::Queue;
+use crate::tap::Tap;
 use crate::tickets::Ticket;
 use crate::topology::{Router, Topology};
 
@@ -44,6 +46,7 @@ pub struct Hub {
     /// Dead letters that may be forgotten at their source once their destinations have them.
     buried: VecDeque<(Ticket, LogId, u64)>,
     replays: Vec<replay::Replay>,
+    taps: Vec<Weak<Tap>>,
     /// The retained publishes on this shard so far.
     retained_count: u64,
     /// Queues that are new, or that an operator's change may concern.
@@ -67,6 +70,7 @@ impl Hub {
             undertaker: Undertaker::default(),
             buried: VecDeque::new(),
             replays: Vec::new(),
+            taps: Vec::new(),
             retained_count: 0,
             unreviewed: Vec::new(),
             session_spec: Arc::new(QueueSpec { kind: QueueKind::Session, ..QueueSpec::default() }),

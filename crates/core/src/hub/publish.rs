@@ -4,6 +4,7 @@ use bytes::Bytes;
 use corelane_wire::mqtt::Property;
 
 use super::Hub;
+use crate::drops::DropSite;
 use crate::frontend::{Delivery, Outlets};
 use crate::ids::{ConnectionId, QueueId, VhostId};
 use crate::keys::{self, Key, Part};
@@ -38,6 +39,13 @@ impl<'a> Publish<'a> {
     #[inline]
     pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
         [self.message.name].into_iter().chain(self.more_keys.iter().copied())
+    }
+
+    /// For a drop before the message has reached a queue.
+    #[inline]
+    pub(super) fn drop_site(&self, topology: &'a Topology) -> DropSite<'a> {
+        let destination = topology.vhost(self.vhost).exchange_of(&self.message);
+        DropSite { vhost: self.vhost, topic: self.message.name, destination }
     }
 }
 
@@ -117,6 +125,9 @@ impl Hub {
         outlets: &mut Outlets<'_>,
     ) -> Verdict {
         self.local.stats.published.add(1);
+        if !self.taps.is_empty() {
+            self.feed_taps(publish);
+        }
         let shared;
         let mut message = publish.message;
         if message.body.len() >= SHARED_BODY_BYTES && message.shared.is_none() && self.router.targets.len() > 1 {
@@ -125,13 +136,13 @@ impl Hub {
         }
         let writes = self.local.journal.writes;
         if message.meta.retain && !self.retain(publish.vhost, &message, topology) {
-            self.local.count_drop(DropReason::NoRoom);
+            self.local.count_drop(DropReason::NoRoom, publish.drop_site(topology));
             return Verdict { routed: true, refused: true, ticket: None };
         }
         if self.router.illegal_matches > 0 {
-            self.local.stats.drops(DropReason::IllegalTopic).add(self.router.illegal_matches);
+            self.local.count_drops(DropReason::IllegalTopic, self.router.illegal_matches, publish.drop_site(topology));
         } else if self.router.targets.is_empty() {
-            self.local.count_drop(DropReason::Unrouted);
+            self.local.count_drop(DropReason::Unrouted, publish.drop_site(topology));
         }
 
         let mut targets = std::mem::take(&mut self.router.targets);
@@ -244,7 +255,8 @@ impl Hub {
         outlets: &mut Outlets<'_>,
     ) {
         let Some(queue) = self.queues.get_mut(target.queue.key) else {
-            return self.local.count_drop(DropReason::QueueGone);
+            // With the queue its virtual host has been forgotten, so this makes no example.
+            return self.local.stats.drops(DropReason::QueueGone).add(1);
         };
         placement.verdict.routed = true;
         if placement.once.is_some_and(|once| once.landed.contains(&queue.backlog.store_id)) {

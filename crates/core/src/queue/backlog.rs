@@ -96,7 +96,7 @@ pub(crate) struct Backlog {
     pub store_id: u64,
     levels: SmallVec<[Level; 1]>,
     pub ready: Amount,
-    memory_bytes: usize,
+    pub memory_bytes: usize,
     /// The memory set aside for the pages that are on their way.
     reserved_bytes: usize,
     /// The store may have logs for it.

@@ -103,6 +103,13 @@ impl Consumers {
         self.slots.iter().flatten().map(|consumer| consumer.id)
     }
 
+    /// Those that wait for the single active consumer to go.
+    pub fn on_standby(&self) -> impl Iterator<Item = ConsumerId> {
+        let rivals = || self.slots.iter().flatten().filter(|_| self.is_single_active);
+        let active = rivals().map(|consumer| consumer.serial).min();
+        rivals().filter(move |consumer| Some(consumer.serial) != active).map(|consumer| consumer.id)
+    }
+
     fn find(&self, id: ConsumerId) -> Option<usize> {
         self.slots.iter().position(|slot| slot.as_ref().is_some_and(|consumer| consumer.id == id))
     }

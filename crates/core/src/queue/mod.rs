@@ -3,6 +3,7 @@
 mod backlog;
 mod consumers;
 mod pump;
+mod report;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use crate::local::Local;
 use crate::message::{Message, NEVER};
 use crate::note::{ConsumerId, ConsumerTerms, Note, Query, Settlement};
 use crate::policy::Policy;
+use crate::report::Traffic;
 use crate::stats::DropReason;
 use crate::timers::Timer;
 
@@ -65,6 +67,7 @@ pub(crate) struct Queue {
     pub is_durable: bool,
     pub backlog: Backlog,
     pub consumers: Consumers,
+    traffic: Traffic,
     unacked: HashMap<DeliveryId, (Entry, Option<Charge>)>,
     rare: Option<Box<Rare>>,
     /// The byte limit, which may come from the settings.
@@ -107,6 +110,7 @@ impl Queue {
             is_durable: spec.survives_restart() && spec.kind != QueueKind::Group,
             backlog: Backlog::new(store_id, rules.max_priority),
             consumers: Consumers::new(rules.single_active_consumer),
+            traffic: Traffic::default(),
             unacked: HashMap::default(),
             rare: None,
             max_bytes: max_bytes(rules, local),
@@ -181,15 +185,17 @@ impl Queue {
             return self.refuse_as_full(message, local);
         }
         let id = self.backlog.next_id(message.meta.priority);
-        let durable = self.is_durable && (message.meta.qos != QoS::AtMostOnce || self.spec.kind == QueueKind::Quorum);
+        let durable = self.stores(message);
         if durable && local.space == Space::Exhausted {
-            local.count_drop(DropReason::NoRoom);
+            local.count_drop(DropReason::NoRoom, self.drop_site(message.name));
             return Intake::Refused;
         }
+        self.traffic.published += 1;
         if self.backlog.is_empty() {
             let delivery = Delivery { message, queue: self.id, id, earlier_deliveries: 0 };
             if let Some(dealt) = self.consumers.deal(&delivery, local, outlets) {
                 self.backlog.mark_delivered(id);
+                self.traffic.delivered += 1;
                 let Dealt::Unacked(charge) = dealt else { return Intake::InMemory };
                 let entry = self.backlog.keep(id, message, durable, local);
                 self.hand_out(entry, Some(charge), local);
@@ -198,6 +204,11 @@ impl Queue {
             self.progress_at = local.now;
         }
         self.add_to_backlog(id, message, durable, local)
+    }
+
+    #[inline]
+    fn stores(&self, message: &Message<'_>) -> bool {
+        self.is_durable && (message.meta.qos != QoS::AtMostOnce || self.spec.kind == QueueKind::Quorum)
     }
 
     #[inline]
@@ -213,7 +224,7 @@ impl Queue {
             let entry = self.backlog.keep(self.backlog.next_id(0), message, false, local);
             self.kill(entry, DeathReason::MaxLength, local);
         } else {
-            local.count_drop(DropReason::QueueFull);
+            local.count_drop(DropReason::QueueFull, self.drop_site(message.name));
         }
         Intake::Refused
     }
@@ -221,14 +232,14 @@ impl Queue {
     fn add_to_backlog(&mut self, id: DeliveryId, message: &Message<'_>, durable: bool, local: &mut Local) -> Intake {
         let pages = self.backlog.must_page(id, !self.consumers.is_empty(), local);
         if let Some(reason) = self.reason_to_skip(message, pages, local) {
-            local.count_drop(reason);
+            local.count_drop(reason, self.drop_site(message.name));
             return Intake::InMemory;
         }
         if !pages {
             let entry = self.backlog.keep(id, message, durable, local);
             self.backlog.push(entry);
         } else if local.space == Space::Exhausted {
-            local.count_drop(DropReason::NoRoom);
+            local.count_drop(DropReason::NoRoom, self.drop_site(message.name));
             return Intake::Refused;
         } else {
             self.backlog.push_paged(id, message, durable, local);
@@ -275,7 +286,10 @@ impl Queue {
     pub fn settle(&mut self, id: DeliveryId, settlement: Settlement, local: &mut Local) {
         let Some(entry) = self.take_back(id, local) else { return };
         match settlement {
-            Settlement::Ack => self.backlog.settle(entry, local),
+            Settlement::Ack => {
+                self.traffic.acknowledged += 1;
+                self.backlog.settle(entry, local);
+            }
             Settlement::Reject => self.kill(entry, DeathReason::Rejected, local),
             Settlement::Requeue if self.spec.rules.delivery_limit.is_some_and(|most| entry.deliveries > most) => {
                 self.kill(entry, DeathReason::DeliveryLimit, local);
@@ -290,7 +304,7 @@ impl Queue {
     /// Sends a message to the dead-letter exchange, or drops it.
     fn kill(&mut self, entry: Entry, reason: DeathReason, local: &mut Local) {
         if self.spec.rules.dead_letter.is_none() {
-            local.count_drop(reason.as_drop());
+            local.count_drop(reason.as_drop(), self.drop_site(entry.stored.message().name));
             return self.backlog.settle(entry, local);
         }
         local.dead_letters.push_back(DeadLetter {

@@ -3,6 +3,7 @@
 use slotmap::Key as _;
 
 use super::Queue;
+use super::backlog::Entry;
 use super::consumers::Dealt;
 use crate::death::DeathReason;
 use crate::definition::{Overflow, QueueKind};
@@ -39,7 +40,7 @@ impl Queue {
                 break;
             };
             let Some(entry) = self.backlog.pop() else { break };
-            self.backlog.mark_delivered(entry.id);
+            self.note_delivery(&entry);
             self.progress_at = local.now;
             match dealt {
                 Dealt::Settled => self.backlog.settle(entry, local),
@@ -60,6 +61,13 @@ impl Queue {
     }
 
     /// As in RabbitMQ, a quorum queue delivers what it can before it drops anything.
+    #[inline]
+    fn note_delivery(&mut self, entry: &Entry) {
+        self.backlog.mark_delivered(entry.id);
+        self.traffic.delivered += 1;
+        self.traffic.redelivered += u64::from(entry.deliveries > 0);
+    }
+
     #[inline]
     fn must_drop_head(&self) -> bool {
         self.spec.rules.overflow == Overflow::DropHead
@@ -106,7 +114,7 @@ impl Queue {
                 Query::Get => Answer::Fetched(self.fetch(local)),
                 Query::Purge => {
                     let count = self.backlog.purge(self.spec.kind == QueueKind::Session, local);
-                    local.stats.drops(DropReason::Purged).add(count);
+                    local.count_drops(DropReason::Purged, count, self.drop_site(&[]));
                     self.sync(local);
                     Answer::Removed(count)
                 }
@@ -141,7 +149,7 @@ impl Queue {
             stored: Stored::new(&entry.stored.message()),
         };
         self.mark_delivering(local);
-        self.backlog.mark_delivered(entry.id);
+        self.note_delivery(&entry);
         self.hand_out(entry, None, local);
         self.trimmed_head(local);
         local.stats.delivered.add(1);
@@ -178,7 +186,7 @@ impl Queue {
     /// Gives up everything that the queue holds, and tells those who depend on it.
     pub fn end(mut self, local: &mut Local) -> u64 {
         let ready = self.backlog.purge(false, local);
-        local.stats.drops(DropReason::QueueGone).add(ready + self.unacked.len() as u64);
+        local.count_drops(DropReason::QueueGone, ready + self.unacked.len() as u64, self.drop_site(&[]));
         self.unacked.drain().for_each(|(_, (entry, _))| local.pool.release(entry.stored));
         if self.backlog.has_logs {
             self.backlog.logs().for_each(|log| local.journal.drop_log(log));

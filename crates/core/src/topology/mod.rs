@@ -4,6 +4,7 @@
 
 mod headers;
 mod route;
+mod trace;
 mod whole;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use crate::ids::{Name, QueueId};
 use crate::policy::Policy;
 
 pub(crate) use route::Router;
+pub use trace::{Trace, Waypoint};
 pub use whole::{Revision, Topology};
 
 /// How a message goes into a queue that it has matched.

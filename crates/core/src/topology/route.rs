@@ -18,7 +18,7 @@ pub(crate) struct Router {
     /// MQTT subscribers that matched a routing key which is not a legal topic.
     pub illegal_matches: u64,
     /// Exchanges still to visit, and those that have been reached, by their index.
-    pending: Vec<usize>,
+    pub(super) pending: Vec<usize>,
     reached: HashSet<usize>,
     translator: Translator,
 }
@@ -102,7 +102,7 @@ impl Router {
         }
     }
 
-    fn match_bindings(&mut self, vhost: &Vhost, exchange: &Exchange, publish: &Publish<'_>) {
+    pub(super) fn match_bindings(&mut self, vhost: &Vhost, exchange: &Exchange, publish: &Publish<'_>) {
         let message = &publish.message;
         let mut follow = |hop: &Hop| match hop {
             Hop::Queue(queue) => self.targets.push(Target { queue: *queue, terms: Terms::UNCHANGED }),

@@ -88,7 +88,9 @@ impl Engine for ShardEngine {
 
     fn handle_open(&mut self, arrival: Arrival<Parcel>) -> Token {
         match arrival {
-            Arrival::Accepted { listener, peer } => self.shard.handle_open(Peer::new(peer, self.protocols[listener])),
+            Arrival::Accepted { listener, peer } => {
+                self.shard.handle_open(Peer { listener: listener as u8, ..Peer::new(peer, self.protocols[listener]) })
+            }
             Arrival::Moved(parcel) => self.shard.handle_moved(parcel),
         }
     }

@@ -1,0 +1,90 @@
+//! The part of the router that one request may see.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use corelane_core::VhostId;
+use corelane_io::Operator;
+use corelane_shard::Shard;
+use serde::Deserialize;
+
+use super::rates::Rates;
+use crate::api::Api;
+use crate::caller::{Caller, Tag};
+use crate::error::{ApiError, ApiResult};
+use crate::request::Path;
+
+/// The caller's virtual hosts, or only the one that the path names.
+#[derive(Clone)]
+pub struct Scope {
+    pub api: Api,
+    pub caller: Caller,
+    pub rates: Rates,
+    vhosts: Arc<HashMap<VhostId, Arc<str>>>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    vhost: Option<String>,
+}
+
+impl FromRequestParts<Api> for Scope {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
+        let caller = Caller::from_request_parts(parts, api).await?;
+        let Path(Named { vhost: named }) = Path::from_request_parts(parts, api).await?;
+        let vhosts = api.operator.topology(|topology| -> ApiResult<_> {
+            named.iter().try_for_each(|name| caller.vhost(topology, name).map(drop))?;
+            let is_meant = |name: &str| named.as_ref().is_none_or(|named| named == name);
+            let visible = topology.vhosts().filter(|(_, vhost)| is_meant(&vhost.name) && caller.may_see(vhost));
+            ApiResult::Ok(Arc::new(visible.map(|(id, vhost)| (id, vhost.name.clone())).collect()))
+        })?;
+        let rates = parts.extensions.get::<Rates>().cloned().unwrap_or_default();
+        Ok(Self { api: api.clone(), caller, rates, vhosts })
+    }
+}
+
+impl Scope {
+    /// Runs a handler's work off the server's thread.
+    pub async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Self) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
+        self.api.clone().blocking(move |_| work(&self)).await
+    }
+
+    /// Joins what each shard has to say.
+    pub fn gather<T: Send + 'static>(&self, take: impl Fn(&Shard, &Self) -> Vec<T> + Send + Sync + 'static) -> Vec<T> {
+        let scope = self.clone();
+        self.api.operator.on_shards(move |shard| take(shard, &scope)).into_iter().flatten().collect()
+    }
+
+    pub fn covers(&self, vhost: VhostId) -> bool {
+        self.vhosts.contains_key(&vhost)
+    }
+
+    pub fn vhost_name(&self, vhost: VhostId) -> &str {
+        self.vhosts.get(&vhost).map_or("", |name| name)
+    }
+
+    /// Whether the caller may see the connections of this user.
+    pub fn watches(&self, user: &str) -> bool {
+        user == self.caller.name() || self.caller.has(Tag::Monitoring)
+    }
+
+    pub fn node_name(&self) -> &str {
+        &self.api.options.node_name
+    }
+}
+
+/// The virtual host that a query names, or else the one for MQTT. No tag stands in for permissions there.
+pub fn entered_vhost(name: Option<&str>, caller: &Caller, operator: &Operator) -> ApiResult<VhostId> {
+    let name = name.unwrap_or(&operator.node().settings.mqtt_vhost);
+    operator.topology(|topology| {
+        caller.enter(topology, name)?;
+        topology.find_vhost(name.as_bytes()).ok_or_else(ApiError::not_found)
+    })
+}

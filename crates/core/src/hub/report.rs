@@ -1,0 +1,58 @@
+//! What a hub tells an operator.
+
+use std::sync::{Arc, Weak};
+
+use super::{Hub, Publish};
+use crate::ids::{ConsumerKey, QueueId};
+use crate::message::Message;
+use crate::note::ConsumerId;
+use crate::queue::Queue;
+use crate::report::{DropExample, Forecast, QueueReport, Tap};
+use crate::stats::DropReason;
+
+impl Hub {
+    fn own_queue(&self, id: QueueId) -> Option<&Queue> {
+        self.queues.get(id.key).filter(|queue| queue.id == id)
+    }
+
+    /// Each with the index of its session, if it is a session's.
+    pub fn report_queues(&self) -> impl Iterator<Item = (QueueReport, Option<u32>)> {
+        self.queues.values().map(|queue| (queue.report(), queue.session))
+    }
+
+    /// The index of the session on this shard that has this queue.
+    pub fn session_of(&self, id: QueueId) -> Option<u32> {
+        self.own_queue(id)?.session
+    }
+
+    /// `None` unless the queue is on this shard.
+    pub fn forecast(&self, id: QueueId, message: &Message<'_>) -> Option<(QueueReport, Forecast)> {
+        self.own_queue(id).map(|queue| (queue.report(), queue.forecast(message, &self.local)))
+    }
+
+    /// The queue of a consumer whose connection is on this shard, and how that queue knows it.
+    pub fn attachment(&self, key: ConsumerKey) -> Option<(QueueId, ConsumerId)> {
+        Some((self.attachments.get(key)?.queue, ConsumerId { shard: self.local.shard, key }))
+    }
+
+    /// The consumers of this shard's queues that wait for a single active consumer to go.
+    pub fn standby_consumers(&self) -> impl Iterator<Item = ConsumerId> {
+        self.queues.values().flat_map(|queue| queue.consumers.on_standby())
+    }
+
+    pub fn drop_examples(&self, reason: DropReason) -> &[DropExample] {
+        self.local.drop_log.examples(reason)
+    }
+
+    /// The tap ends when its last other reference does.
+    pub fn add_tap(&mut self, tap: &Arc<Tap>) {
+        self.taps.retain(|tap| tap.strong_count() > 0);
+        self.taps.push(Arc::downgrade(tap));
+    }
+
+    #[cold]
+    pub(super) fn feed_taps(&mut self, publish: &Publish<'_>) {
+        let mqtt_exchange = &self.local.node.settings.mqtt_exchange;
+        self.taps.retain(|tap| Weak::upgrade(tap).map(|tap| tap.offer(publish, mqtt_exchange)).is_some());
+    }
+}
