@@ -13,7 +13,7 @@ use corelane_wire::amqp::{self, AMQPClass, ContentHeader, FrameKind, ReplyCode};
 
 use crate::caller::Caller;
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{self, Object};
+use crate::fields;
 
 const CHANNEL: u16 = 1;
 const READ_BYTES: usize = 16 << 10;
@@ -45,13 +45,13 @@ pub struct AmqpClient {
 
 impl AmqpClient {
     pub fn open(operator: &Operator, caller: &Caller, vhost: &str) -> ApiResult<Self> {
-        operator.topology(|topology| caller.vhost(topology, vhost).map(drop))?;
+        operator.topology(|topology| caller.enter(topology, vhost).map(drop))?;
         let socket = operator.connect_as(caller.name()).map_err(broken)?;
         socket.set_read_timeout(Some(PATIENCE)).and(socket.set_write_timeout(Some(PATIENCE))).map_err(broken)?;
         let mut client = Self { socket, input: Vec::new(), frame_max: 0 };
         client.write(amqp::PROTOCOL_HEADER)?;
         client.receive()?;
-        let (mechanism, response) = ("PLAIN".into(), "\0\0".into());
+        let (mechanism, response) = ("PLAIN".into(), format!("\0{}\0", caller.name()).into());
         let (locale, client_properties) = ("en_US".into(), FieldTable::default());
         client
             .send_on(0, &method!(Connection, connection::StartOk { client_properties, mechanism, response, locale }))?;
@@ -149,11 +149,7 @@ pub fn short(name: &str) -> ApiResult<ShortString> {
     Ok(amqp::short_string(name))
 }
 
-pub fn table(arguments: &Object) -> ApiResult<FieldTable> {
-    raw_table(&fields::json_to_table(arguments).map_err(ApiError::bad_request)?)
-}
-
-pub fn raw_table(raw: &[u8]) -> ApiResult<FieldTable> {
+pub fn table(raw: &[u8]) -> ApiResult<FieldTable> {
     let sized = [&(raw.len() as u32).to_be_bytes(), raw].concat();
     parse_field_table(&sized[..]).map(|(_, table)| table).map_err(|_| ApiError::bad_request("unreadable arguments"))
 }

@@ -8,7 +8,7 @@ use axum::{Router, middleware};
 use corelane_io::Operator;
 
 use crate::error::{ApiError, ApiResult};
-use crate::{live, visitor};
+use crate::{live, resources, visitor};
 
 /// The limit of a request's body, unless its route has its own.
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -17,7 +17,7 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 pub struct Options {
     /// Shown wherever RabbitMQ shows the name of a node or of the cluster.
     pub node_name: String,
-    /// Every listener of the router, under RabbitMQ's name for its protocol, such as `amqp` or `mqtt/ssl`.
+    /// Every listener in the order of opening, under RabbitMQ's name for its protocol, such as `amqp` or `mqtt/ssl`.
     pub listeners: Vec<(String, std::net::SocketAddr)>,
 }
 
@@ -45,6 +45,9 @@ impl Api {
 
     pub fn into_router(self) -> Router {
         live::routes()
+            .merge(resources::routes())
+            .route("/api/corelane/backup", axum::routing::get(crate::backup::download))
+            .route("/api/corelane/sessions/{vhost}/{client_id}", axum::routing::delete(crate::sessions::end))
             .fallback(async || ApiError::not_found())
             .method_not_allowed_fallback(async || {
                 ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed")

@@ -52,23 +52,52 @@ impl Caller {
         if self.has(tag) { Ok(()) } else { Err(ApiError::not_authorised(tag.rule().1)) }
     }
 
-    /// Whether the caller has permissions in the virtual host, however narrow.
+    /// Whether the caller is an administrator, or has permissions in the virtual host, however narrow.
     pub fn may_enter(&self, vhost: &Vhost) -> bool {
-        vhost.permission(self.name()).is_some()
+        self.has(Tag::Administrator) || self.user.permissions.contains_key(&*vhost.name)
     }
 
-    /// Whether lists show the caller what is in the virtual host.
+    /// Whether the caller may watch the virtual host: its name, its connections and its counters.
     pub fn may_see(&self, vhost: &Vhost) -> bool {
         self.has(Tag::Monitoring) || self.may_enter(vhost)
     }
 
-    /// The virtual host that a path names, for reading.
+    /// The virtual host that a path names, if the caller [may see](Self::may_see) it.
     pub fn vhost<'t>(&self, topology: &'t Topology, name: &str) -> ApiResult<&'t Vhost> {
-        match topology.find_vhost(name.as_bytes()).map(|id| topology.vhost(id)) {
-            Some(vhost) if self.may_see(vhost) => Ok(vhost),
-            Some(_) => Err(ApiError::not_authorised("User not authorised to access virtual host")),
-            None => Err(ApiError::not_found()),
+        admit(topology, name, |vhost| self.may_see(vhost))
+    }
+
+    /// The virtual host that a path names, if the caller [may enter](Self::may_enter) it.
+    pub fn enter<'t>(&self, topology: &'t Topology, name: &str) -> ApiResult<&'t Vhost> {
+        admit(topology, name, |vhost| self.may_enter(vhost))
+    }
+
+    /// What a list covers: the virtual host that its path names, or else all that the caller may enter.
+    pub fn scope<'t>(&self, topology: &'t Topology, name: Option<&str>) -> ApiResult<Vec<&'t Vhost>> {
+        match name {
+            Some(name) => Ok(vec![self.enter(topology, name)?]),
+            None => Ok(topology.vhosts().map(|(_, vhost)| vhost).filter(|vhost| self.may_enter(vhost)).collect()),
         }
+    }
+}
+
+fn admit<'t>(topology: &'t Topology, name: &str, is_allowed: impl Fn(&Vhost) -> bool) -> ApiResult<&'t Vhost> {
+    match topology.find_vhost(name.as_bytes()).map(|id| topology.vhost(id)) {
+        Some(vhost) if is_allowed(vhost) => Ok(vhost),
+        Some(_) => Err(ApiError::not_authorised("User not authorised to access virtual host")),
+        None => Err(ApiError::not_found()),
+    }
+}
+
+/// A caller with [`Tag::Administrator`].
+pub struct Administrator(pub Caller);
+
+impl FromRequestParts<Api> for Administrator {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
+        let caller = Caller::from_request_parts(parts, api).await?;
+        caller.require(Tag::Administrator).map(|()| Self(caller))
     }
 }
 
@@ -81,7 +110,7 @@ impl FromRequestParts<Api> for Caller {
         let visitor = *parts.extensions.get::<Visitor>().ok_or_else(failed)?;
         let user = api.blocking(move |operator| {
             operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
-                tracing::warn!(user = ?name, peer = %visitor.address, ?denial, "refused an HTTP login");
+                tracing::warn!(user = ?name, peer = %visitor.address, "refused an HTTP login: {denial}");
                 match denial {
                     Denial::NotLocal => ApiError::login_failed("User can only log in via localhost"),
                     _ => failed(),

@@ -44,6 +44,13 @@ impl ApiError {
     }
 }
 
+/// What is wrong with a request's body.
+impl From<String> for ApiError {
+    fn from(reason: String) -> Self {
+        Self::bad_request(reason)
+    }
+}
+
 /// RabbitMQ spells this one with a z.
 const LOGIN_FAILED: &str = "not_authorized";
 

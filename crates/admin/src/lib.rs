@@ -5,13 +5,18 @@
 
 mod amqp_client;
 mod api;
+mod backup;
 mod caller;
+pub mod definitions;
 mod error;
 mod fields;
+mod form;
 mod listing;
 mod live;
 mod request;
+mod resources;
 mod server;
+mod sessions;
 mod visitor;
 
 pub use api::Options;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -44,12 +45,15 @@ impl<S: Send + Sync> FromRequest<S> for Upload {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
-        match tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await {
-            Ok(Ok(bytes)) => Ok(Self(bytes)),
-            Ok(Err(refusal)) => Err(ApiError::new(refusal.status(), "bad_request", refusal)),
-            Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "The body did not arrive in time")),
-        }
+        let refused = |refusal: BytesRejection| ApiError::new(refusal.status(), "bad_request", refusal);
+        in_time(async { Bytes::from_request(request, state).await.map(Self).map_err(refused) }).await
     }
+}
+
+/// Bounds the reading of a body.
+pub async fn in_time<T>(read: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
+    let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "bad_request", "The body did not arrive in time");
+    tokio::time::timeout(BODY_TIMEOUT, read).await.map_err(late)?
 }
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {

@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::Uri;
 use corelane_io::{Operator, Tls};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -104,9 +105,18 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, ro
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         let visitor = Visitor::new(peer, request.headers());
         request.extensions_mut().insert(visitor);
+        if let Some(uri) = without_trailing_slash(request.uri()) {
+            *request.uri_mut() = uri;
+        }
         routes.call(request)
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+}
+
+/// RabbitMQ ignores one, and scripts have come to send it.
+fn without_trailing_slash(uri: &Uri) -> Option<Uri> {
+    let path = uri.path().strip_suffix('/').filter(|path| path.starts_with("/api/"))?;
+    format!("{path}?{}", uri.query().unwrap_or_default()).parse().ok()
 }

@@ -1,7 +1,7 @@
 //! The arguments of queues and consumers: which are valid, what they mean, and when two sets are the same.
 
 use bstr::ByteSlice;
-use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, QueueKind, QueueRules, QueueSpec, Vhost};
+use corelane_core::{DeadLetterRoute, Millis, Name, Overflow, PolicyEffect, QueueKind, QueueRules, QueueSpec, Vhost};
 use corelane_wire::amqp::protocol::queue::Declare;
 use corelane_wire::amqp::{MAX_SHORT_STRING_BYTES, Table, Value, write_field};
 
@@ -129,17 +129,44 @@ pub fn queue_rules(arguments: Table<'_>, kind: QueueKind, queue: Resource<'_>) -
     Ok(QueueRules {
         max_length: count(arguments, "x-max-length"),
         max_bytes: count(arguments, "x-max-length-bytes"),
-        overflow: match text("x-overflow") {
-            Some(b"reject-publish") => Overflow::Reject,
-            Some(b"reject-publish-dlx") => Overflow::RejectAndDeadLetter,
-            _ => Overflow::DropHead,
-        },
+        overflow: text("x-overflow").map(overflow_named).unwrap_or_default(),
         message_ttl_ms: count(arguments, "x-message-ttl"),
         expires_ms: count(arguments, "x-expires"),
         max_priority: count(arguments, "x-max-priority").map_or(0, |most| most as u8),
         dead_letter,
         single_active_consumer: is_set(arguments, "x-single-active-consumer"),
         delivery_limit,
+    })
+}
+
+fn overflow_named(name: &[u8]) -> Overflow {
+    match name {
+        b"reject-publish" => Overflow::Reject,
+        b"reject-publish-dlx" => Overflow::RejectAndDeadLetter,
+        _ => Overflow::DropHead,
+    }
+}
+
+/// A policy's keys are the names of arguments without the `x-`, and take the same values.
+pub fn policy_effect(definition: Table<'_>, policy: Resource<'_>) -> Outcome<PolicyEffect> {
+    for (name, domain, _) in QUEUE_ARGUMENTS.iter().chain([&CONSUMER_TIMEOUT]) {
+        let key = name.trim_start_matches("x-");
+        definition.get(key).map_or(Ok(()), |value| domain.check(key, value, policy))?;
+    }
+    let text = |key| definition.get(key).and_then(|value| value.as_bytes());
+    // A negative limit is no limit.
+    let delivery_limit = definition.get("delivery-limit").and_then(|limit| limit.as_i64());
+    Ok(PolicyEffect {
+        max_length: count(definition, "max-length"),
+        max_bytes: count(definition, "max-length-bytes"),
+        overflow: text("overflow").map(overflow_named),
+        message_ttl_ms: count(definition, "message-ttl"),
+        expires_ms: count(definition, "expires"),
+        dead_letter_exchange: text("dead-letter-exchange").map(Name::from),
+        dead_letter_key: text("dead-letter-routing-key").map(Name::from),
+        delivery_limit: delivery_limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+        consumer_timeout_ms: count(definition, "consumer-timeout"),
+        alternate: alternate(definition, policy)?,
     })
 }
 

@@ -11,5 +11,8 @@ mod fault;
 mod frontend;
 mod names;
 mod outlet;
+mod report;
 
+pub use channel::declared;
 pub use frontend::Amqp;
+pub use names::{REPLY_QUEUE_PREFIX, session_of};

@@ -58,6 +58,10 @@ pub struct Resource<'a> {
 }
 
 impl<'a> Resource<'a> {
+    pub fn new(kind: &'static str, name: &'a [u8], vhost: &'a str) -> Self {
+        Self { kind, name, vhost }
+    }
+
     pub fn queue(name: &'a [u8], vhost: &'a Vhost) -> Self {
         Self { kind: "queue", name, vhost: &vhost.name }
     }

@@ -118,14 +118,14 @@ impl Call<'_, '_> {
     }
 }
 
-fn check_ends(binding: &Binding) -> Outcome {
+pub(super) fn check_ends(binding: &Binding) -> Outcome {
     if let Destination::Exchange(name) = &binding.destination {
         check_not_default(name)?;
     }
     check_not_default(&binding.source)
 }
 
-fn check_match_mode(arguments: Table<'_>) -> Outcome {
+pub(super) fn check_match_mode(arguments: Table<'_>) -> Outcome {
     match arguments.get("x-match") {
         None | Some(Value::String(b"all" | b"any" | b"all-with-x" | b"any-with-x")) => Ok(()),
         Some(mode @ Value::String(_)) => Err(fault!(

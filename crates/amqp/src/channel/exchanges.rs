@@ -81,11 +81,11 @@ pub(super) fn check_not_default(exchange: &[u8]) -> Outcome {
     Ok(())
 }
 
-fn kind_named(name: &str) -> Outcome<ExchangeKind> {
+pub(super) fn kind_named(name: &str) -> Outcome<ExchangeKind> {
     let known = KINDS.into_iter().find(|&(known, _)| known == name);
     known.map(|(_, kind)| kind).ok_or_else(|| fault!(PreconditionFailed, "unknown exchange type '{name}'"))
 }
 
-fn name_of(kind: ExchangeKind) -> &'static str {
+pub fn name_of(kind: ExchangeKind) -> &'static str {
     KINDS.into_iter().find(|&(_, known)| known == kind).map_or("", |(name, _)| name)
 }

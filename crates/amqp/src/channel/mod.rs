@@ -4,6 +4,7 @@ mod bindings;
 mod confirms;
 mod consume;
 mod content;
+pub mod declared;
 mod exchanges;
 mod publish;
 mod queues;
@@ -12,6 +13,7 @@ mod transaction;
 
 use std::collections::HashMap;
 
+use corelane_core::report::ChannelReport;
 use corelane_core::{Answer, Cx, Name, Settings, Vhost};
 use corelane_wire::amqp::protocol::{access, basic, channel, confirm, exchange, queue, tx};
 use corelane_wire::amqp::{self, AMQPClass};
@@ -86,6 +88,24 @@ impl Channel {
     #[inline]
     pub fn awaits_content(&self) -> bool {
         self.draft.is_some()
+    }
+
+    pub fn report(&self, outlet: &Deliveries) -> ChannelReport {
+        let confirms = if let Mode::Confirming(confirms) = &self.mode { Some(confirms) } else { None };
+        ChannelReport {
+            number: self.number,
+            confirms: confirms.is_some(),
+            is_transactional: self.is_transactional(),
+            prefetch: self.consumer_prefetch,
+            consumers: self.consumers.len(),
+            unacknowledged: outlet.unacked_count(self.window),
+            unconfirmed: confirms.map_or(0, Confirms::owed),
+        }
+    }
+
+    /// In the outlet.
+    pub fn consumer_indexes(&self) -> impl Iterator<Item = u32> {
+        self.consumers.values().copied()
     }
 
     pub fn is_transactional(&self) -> bool {

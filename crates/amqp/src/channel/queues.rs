@@ -187,7 +187,12 @@ fn locked(queue: Resource<'_>) -> Fault {
     )
 }
 
-fn check_equivalent(received: &QueueSpec, arguments: Table<'_>, current: &QueueSpec, queue: Resource<'_>) -> Outcome {
+pub(super) fn check_equivalent(
+    received: &QueueSpec,
+    arguments: Table<'_>,
+    current: &QueueSpec,
+    queue: Resource<'_>,
+) -> Outcome {
     if received.owner != current.owner {
         return Err(locked(queue));
     }
@@ -201,7 +206,7 @@ fn check_equivalent(received: &QueueSpec, arguments: Table<'_>, current: &QueueS
     queue.check_same("x-queue-type", kind_name(arguments::queue_kind(arguments, queue)?), kind_name(current.kind))
 }
 
-fn check_quorum(declare: &Declare, queue: Resource<'_>) -> Outcome {
+pub(super) fn check_quorum(declare: &Declare, queue: Resource<'_>) -> Outcome {
     let property = match declare {
         Declare { auto_delete: true, .. } => "auto-delete",
         Declare { exclusive: true, .. } => "exclusive-owner",
