@@ -100,6 +100,7 @@ pub enum QueueOp {
         terms: ConsumerTerms,
     },
     Cancel(ConsumerId),
+    SetPrefetch(ConsumerId, u32),
     /// The consumer's connection has taken this many more deliveries, and can take more.
     Taken(ConsumerId, u32),
     Settle(DeliveryId, Settlement),

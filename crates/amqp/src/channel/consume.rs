@@ -24,7 +24,8 @@ impl Call<'_, '_> {
         }
         // As in RabbitMQ, a limit for each consumer lifts the one for the channel.
         let channel_prefetch = if qos.global { qos.prefetch_count } else { 0 };
-        self.shared.outlet.window(self.channel.window).set_prefetch(channel_prefetch, self.cx.hub);
+        let consumers = self.channel.consumers.values().copied();
+        self.shared.outlet.set_prefetch(self.channel.window, channel_prefetch, consumers, self.cx.hub);
         if !qos.global {
             self.channel.consumer_prefetch = qos.prefetch_count;
         }

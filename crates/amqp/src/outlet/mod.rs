@@ -99,8 +99,19 @@ impl Deliveries {
     /// Adds a consumer, which takes nothing until it is started. Returns its index.
     pub fn consume(&mut self, waiter: Option<Token>, queue: QueueId, subscription: Subscription, hub: &mut Hub) -> u32 {
         let outlet = OutletId { protocol: Protocol::Amqp, index: self.consumers.vacant_key() as u32 };
-        let key = hub.consume(waiter, queue, outlet, subscription.terms);
+        let prefetch = self.windows[subscription.window.0].prefetch_for(&subscription);
+        let key = hub.consume(waiter, queue, outlet, ConsumerTerms { prefetch, ..subscription.terms });
         self.consumers.insert(Consumer { key, subscription, is_started: false }) as u32
+    }
+
+    /// Sets the limit that a channel's consumers, which have these indexes, share.
+    pub fn set_prefetch(&mut self, id: WindowId, prefetch: u16, consumers: impl Iterator<Item = u32>, hub: &mut Hub) {
+        let window = &mut self.windows[id.0];
+        window.set_prefetch(prefetch, hub);
+        for index in consumers {
+            let Consumer { key, subscription, .. } = &self.consumers[index as usize];
+            hub.set_prefetch(*key, window.prefetch_for(subscription));
+        }
     }
 
     pub fn start(&mut self, index: u32, hub: &mut Hub) {

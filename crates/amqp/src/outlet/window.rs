@@ -3,6 +3,7 @@
 use corelane_core::{ConsumerKey, Delivery, Hub, Local, Message, Millis, NEVER, Settlement, Timer, Token};
 use corelane_wire::amqp;
 
+use super::Subscription;
 use super::unacked::{Pending, Unacked};
 
 /// Where a channel's frames go.
@@ -66,7 +67,14 @@ impl Window {
         self.prefetch > 0
     }
 
-    pub fn set_prefetch(&mut self, prefetch: u16, hub: &mut Hub) {
+    /// The prefetch for a consumer's queue to keep to. Were it only the window's to enforce, a queue on another
+    /// shard would send ahead, and its other consumers would go without.
+    pub(super) fn prefetch_for(&self, subscription: &Subscription) -> u32 {
+        let shared = if subscription.manner.no_ack { 0 } else { self.prefetch.into() };
+        [subscription.terms.prefetch, shared].into_iter().filter(|&limit| limit > 0).min().unwrap_or(0)
+    }
+
+    pub(super) fn set_prefetch(&mut self, prefetch: u16, hub: &mut Hub) {
         self.prefetch = prefetch;
         self.resume_consumers(hub);
     }

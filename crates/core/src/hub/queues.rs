@@ -132,6 +132,10 @@ impl Hub {
                 queue.consumers.handle_taken(consumer, count, local);
                 queue.stir(local);
             }
+            QueueOp::SetPrefetch(consumer, prefetch) => {
+                queue.consumers.set_prefetch(consumer, prefetch, local);
+                queue.stir(local);
+            }
             QueueOp::Ask(asker, query) => queue.ask(asker, query, local),
             QueueOp::Consume { asker, consumer, outlet, terms } => {
                 match (queue.add_consumer(consumer, outlet, terms, local), asker) {

@@ -62,6 +62,13 @@ impl Hub {
         }
     }
 
+    /// Changes the prefetch in a consumer's terms.
+    pub fn set_prefetch(&mut self, key: ConsumerKey, prefetch: u32) {
+        if let Some(attachment) = self.attachments.get(key) {
+            self.tell(attachment.queue, QueueOp::SetPrefetch(self.consumer_id(key), prefetch));
+        }
+    }
+
     fn consumer_id(&self, key: ConsumerKey) -> ConsumerId {
         ConsumerId { shard: self.local.shard, key }
     }

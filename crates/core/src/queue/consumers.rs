@@ -159,6 +159,17 @@ impl Consumers {
         self.line_up(slot, local);
     }
 
+    pub fn set_prefetch(&mut self, id: ConsumerId, prefetch: u32, local: &Local) {
+        let Some(slot) = self.find(id) else { return };
+        let Some(consumer) = &mut self.slots[slot] else { return };
+        consumer.terms.prefetch = prefetch;
+        if !consumer.has_credit(local) {
+            consumer.is_in_turn = false;
+            self.turns.retain(|&other| other as usize != slot);
+        }
+        self.line_up(slot, local);
+    }
+
     /// Gives back the credit of a delivery that has been settled.
     #[inline]
     pub fn refund(&mut self, charge: Charge, local: &Local) {
