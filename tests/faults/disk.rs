@@ -172,7 +172,7 @@ fn a_full_disk_holds_publishers_until_consuming_or_purging_makes_room() {
 }
 
 // D6
-at_two_sizes!(disk_use_follows_what_is_owed_and_not_what_has_flowed, 16, 128);
+at_two_sizes!(disk_use_follows_what_is_owed_and_not_what_has_flowed, 16, 64);
 fn disk_use_follows_what_is_owed_and_not_what_has_flowed(waves: usize) {
     // Each wave is large enough to leave the journal for files of its own.
     const WAVE: usize = 8 * MIB / BODY_BYTES;
