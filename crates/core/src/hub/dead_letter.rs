@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use corelane_store::LogId;
+use corelane_store::{LogId, Space};
 
 use super::{Hub, Publish};
 use crate::death::{Death, DeathReason};
@@ -11,6 +11,7 @@ use crate::frontend::Outlets;
 use crate::ids::{Name, VhostId};
 use crate::message::Stored;
 use crate::stats::DropReason;
+use crate::tickets::Verdict;
 use crate::topology::Topology;
 
 pub(crate) struct DeadLetter {
@@ -24,20 +25,31 @@ pub(crate) struct DeadLetter {
 }
 
 impl Hub {
+    /// A disk with no room would refuse them, so they wait for as long as memory allows.
+    pub(super) fn has_due_dead_letters(&self) -> bool {
+        let local = &self.local;
+        !local.dead_letters.is_empty() && (local.space != Space::Exhausted || !local.pool.is_below_quarters(4))
+    }
+
     /// Sends the dead letters so far. Those that they cause wait for the next turn, so a loop cannot hang the shard.
     pub(super) fn send_dead_letters(&mut self, topology: &Topology, outlets: &mut Outlets<'_>) {
+        if !self.has_due_dead_letters() {
+            return;
+        }
         for _ in 0..self.local.dead_letters.len() {
             let Some(letter) = self.local.dead_letters.pop_front() else { break };
-            self.send_dead_letter(&letter, topology, outlets);
-            if let Some((log, seq)) = letter.place {
-                self.buried.push_back((self.local.barrier(), log, seq));
+            let mut verdict = self.send_dead_letter(&letter, topology, outlets);
+            if let Some(place) = letter.place {
+                verdict.ticket = verdict.ticket.or_else(|| Some(self.local.barrier()));
+                self.buried.push(place, verdict);
             }
             self.local.pool.release(letter.stored);
         }
     }
 
-    fn send_dead_letter(&mut self, letter: &DeadLetter, topology: &Topology, outlets: &mut Outlets<'_>) {
-        let Some(route) = &letter.spec.rules.dead_letter else { return };
+    fn send_dead_letter(&mut self, letter: &DeadLetter, topology: &Topology, outlets: &mut Outlets<'_>) -> Verdict {
+        let mut verdict = Verdict::default();
+        let Some(route) = &letter.spec.rules.dead_letter else { return verdict };
         let (node, vhost) = (self.local.node.clone(), topology.vhost(letter.vhost));
         let death = Death { queue: &letter.queue, reason: letter.reason, route, at: self.local.now };
         let (mut undertaker, original) = (std::mem::take(&mut self.undertaker), letter.stored.message());
@@ -53,16 +65,20 @@ impl Hub {
             let skipped = before - self.router.targets.len();
             self.local.stats.drops(DropReason::DeadLetterCycle).add(skipped as u64);
             if skipped == 0 || skipped < before {
-                self.send_to_routed(&publish, topology, outlets);
+                verdict = self.send_to_routed(&publish, topology, outlets);
             }
         }
         drop(dead);
         self.undertaker = undertaker;
+        verdict
     }
 
     pub(super) fn forget_buried(&mut self) {
-        while let Some((_, log, seq)) = self.buried.pop_front_if(|(ticket, ..)| self.local.is_done(*ticket)) {
-            self.local.journal.settle(log, seq..seq + 1);
+        while let Some(((log, seq), verdict)) = self.buried.pop(&self.local) {
+            // One that a full disk has refused stays at its source, and dies again after the next start.
+            if !verdict.refused || self.local.space < Space::Full {
+                self.local.journal.settle(log, seq..seq + 1);
+            }
         }
     }
 }

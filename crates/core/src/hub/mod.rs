@@ -7,7 +7,6 @@ mod relay;
 mod replay;
 mod space;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use corelane_store::{Batch, LogId};
@@ -23,7 +22,7 @@ use crate::node::Node;
 use crate::note::{Answer, Note, Request, Settlement};
 use crate::ports::Ports;
 use crate::queue::Queue;
-use crate::tickets::Ticket;
+use crate::tickets::Receipts;
 use crate::topology::{Router, Topology};
 
 pub(crate) use dead_letter::DeadLetter;
@@ -40,7 +39,7 @@ pub struct Hub {
     placing: publish::Placing,
     undertaker: Undertaker,
     /// Dead letters that may be forgotten at their source once their destinations have them.
-    buried: VecDeque<(Ticket, LogId, u64)>,
+    buried: Receipts<(LogId, u64)>,
     replays: Vec<replay::Replay>,
     /// The retained publishes on this shard so far.
     retained_count: u64,
@@ -61,7 +60,7 @@ impl Hub {
             router: Router::default(),
             placing: publish::Placing::default(),
             undertaker: Undertaker::default(),
-            buried: VecDeque::new(),
+            buried: Receipts::default(),
             replays: Vec::new(),
             retained_count: 0,
             session_spec: Arc::new(QueueSpec { kind: QueueKind::Session, ..QueueSpec::default() }),
@@ -101,7 +100,8 @@ impl Hub {
         local.ports.has_work()
             || local.tickets.has_unsent()
             || local.lanes.is_touched
-            || !(local.journal.is_empty() && local.requests.is_empty() && local.dead_letters.is_empty())
+            || !(local.journal.is_empty() && local.requests.is_empty())
+            || self.has_due_dead_letters()
             || !(local.events.is_empty() && local.inbox.is_empty() && local.stirred.is_empty())
             || !self.stirred_relays.is_empty()
             || self.has_due_replay()

@@ -1,6 +1,7 @@
 //! A message's way from its publisher into the queues on this shard, and onto the lanes to the others.
 
 use bytes::Bytes;
+use corelane_store::Space;
 use corelane_wire::mqtt::Property;
 
 use super::Hub;
@@ -98,8 +99,12 @@ impl Hub {
     /// One batch has both steps, so a crash cannot leave the message in both places.
     pub fn transfer(&mut self, delivery: &Delivery<'_>, store_id: u64, session: QueueId, outlets: &mut Outlets<'_>) {
         let sender = Sender { ticket: None, publisher: None, mandatory: false };
+        // It may use the disk's reserve: a window bounds it, and delivering is what frees the disk.
+        let space = self.local.space;
+        self.local.space = space.min(Space::Full);
         let verdict =
             self.place(delivery.message, &[Target { queue: session, terms: Terms::UNCHANGED }], sender, None, outlets);
+        self.local.space = space;
         if verdict.refused || !verdict.routed {
             return self.settle(delivery.queue, delivery.id, Settlement::Requeue);
         }
