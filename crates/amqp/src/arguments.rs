@@ -191,13 +191,15 @@ impl Domain {
             (Self::Choice(_, reason), Value::String(_), _) => Err(reason.into()),
             (Self::Mode, Value::String(b"default" | b"lazy"), _) | (Self::Version, _, Some(1 | 2)) => Ok(()),
             (Self::Mode, Value::String(_), _) => Err(unsupported("mode", value)),
-            (Self::Version, _, Some(_)) => Err(unsupported("version", value)),
+            (Self::Version, _, Some(0..)) => Err(unsupported("version", value)),
             (Self::Flag | Self::Text | Self::ShortText | Self::Choice(..) | Self::Mode, ..) => Err(unacceptable(value)),
             (_, _, None) => Err(format!("\"expected integer, got {}\"", type_name(value))),
             (Self::Lifetime | Self::Size, _, Some(0)) => Err("{value_zero,0}".into()),
             (Self::Ttl | Self::Lifetime, _, Some(number)) => ttl_ms(number).map(drop),
             (Self::Priority, _, Some(number @ 256..)) => Err(format!("{{max_value_exceeded,{number}}}")),
-            (Self::Count | Self::Size | Self::Priority, _, Some(number)) => non_negative(number).map(drop),
+            (Self::Count | Self::Size | Self::Priority | Self::Version, _, Some(number)) => {
+                non_negative(number).map(drop)
+            }
         };
         checked.map_err(|reason| resource.invalid_argument(name, reason))
     }
