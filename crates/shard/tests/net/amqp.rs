@@ -138,6 +138,10 @@ pub fn prefetch(prefetch_count: u16) -> AMQPClass {
     method!(Basic, basic::Qos { prefetch_count })
 }
 
+pub fn channel_prefetch(prefetch_count: u16) -> AMQPClass {
+    method!(Basic, basic::Qos { prefetch_count, global: true })
+}
+
 pub fn consume(queue: &str, no_ack: bool) -> AMQPClass {
     method!(Basic, basic::Consume { queue: queue.into(), consumer_tag: queue.into(), no_ack })
 }

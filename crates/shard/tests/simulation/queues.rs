@@ -5,7 +5,8 @@ use corelane_wire::mqtt::Version;
 
 use crate::net::Net;
 use crate::net::amqp::{
-    Arguments, Delivery, Incoming, bind, consume, declare, delete, nack, prefetch, select_confirms, to_queue,
+    Arguments, Delivery, Incoming, bind, channel_prefetch, consume, declare, delete, nack, prefetch, select_confirms,
+    to_queue,
 };
 use crate::net::packet::{Packet, connect, puback, publish};
 use crate::seeds::for_each_seed;
@@ -23,6 +24,20 @@ fn dead_letters(net: &Net) -> Vec<String> {
     let letters = net.amqp().after([consume("dead", false)]).drain();
     assert!(letters.iter().all(has_died));
     letters.into_iter().map(|letter| letter.body).collect()
+}
+
+#[test]
+fn a_channels_prefetch_leaves_the_rest_in_a_queue_on_another_shard() {
+    let net = Net::with_shards(2);
+    let publisher = net.amqp_on(0).after([declare("jobs", Arguments::default())]);
+    (1..=5).for_each(|job| publisher.publish(to_queue("jobs", job)));
+
+    let worker = net.amqp_on(1).after([channel_prefetch(1), consume("jobs", false)]);
+    assert_eq!((worker.received().len(), publisher.depth("jobs")), (1, Some(4)));
+
+    worker.send(channel_prefetch(3));
+    net.settle();
+    assert_eq!(publisher.depth("jobs"), Some(2));
 }
 
 /// A1.
