@@ -134,7 +134,9 @@ class Generator:
         arguments: Fields = {"x-queue-type": "quorum"} if is_quorum else {}
         is_limited = self.chance(0.35)
         if is_limited:
-            arguments |= self.pick([{"x-max-length": self.random.randrange(4)}, {"x-max-length-bytes": 12}])
+            limit = self.pick([{"x-max-length": self.random.randrange(4)}, {"x-max-length-bytes": 12}])
+            # Known difference: the order of requeued messages decides how many fit a limit on bytes.
+            arguments |= {"x-max-length": 3} if is_quorum and "x-max-length-bytes" in limit else limit
             # Known difference: when a quorum queue starts to refuse.
             if not is_quorum and self.chance(0.6):
                 arguments["x-overflow"] = self.pick(["drop-head", "reject-publish", "reject-publish-dlx"])

@@ -209,7 +209,7 @@ class Player:
         match incoming.method:
             case spec.Basic.Deliver(consumer_tag=consumer, delivery_tag=tag):
                 self._events[f"consumer {seat} {consumer}"].append(describe(incoming))
-                if not consumer.endswith(NO_ACK_SUFFIX):
+                if seat in self._channels and not consumer.endswith(NO_ACK_SUFFIX):
                     self._channels[seat].unsettled.append(Unsettled(self._step, consumer, tag))
             case spec.Basic.Cancel(consumer_tag=consumer):
                 self._events[f"consumer {seat} {consumer}"].append(describe(incoming))

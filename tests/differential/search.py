@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TypeGuard
 
-import requeue_order
+import known_orders
 from comparison import BRISK, CAREFUL, Brokers, Difference, compare
 from generator import generate
 from operations import Operation
@@ -28,12 +28,12 @@ def main(rabbitmq: str, seed_range: str) -> int:
             print(f"seed {seed} FAILS:", *shrunk, difference, "", sep="\n", flush=True)
         elif difference:
             cut_short += 1
-    print(f"{len(seeds)} seeds, {played} operations; {cut_short} cut short by requeue order, {failed} failed")
+    print(f"{len(seeds)} seeds, {played} operations; {cut_short} cut short by a known order, {failed} failed")
     return 1 if failed else 0
 
 
 def is_unexplained(difference: Difference | None, sequence: list[Operation]) -> TypeGuard[Difference]:
-    return difference is not None and not requeue_order.explains(difference, sequence[difference.step])
+    return difference is not None and not known_orders.explain(difference, sequence)
 
 
 def shrink(
