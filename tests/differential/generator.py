@@ -270,8 +270,8 @@ class Generator:
         fields: Fields = {"queue": queue, "consumer_tag": tag, "no_ack": no_ack}
         if self.chance(0.1):
             fields["exclusive"] = True
-        # Known difference: on the queues that refuse a get, a priority chooses the active consumer.
-        if self.allows_get(queue) and self.chance(0.25):
+        # Known difference: in RabbitMQ a priority chooses the single active consumer.
+        if not self.argument(queue, "x-single-active-consumer") and self.chance(0.25):
             fields["arguments"] = {"x-priority": self.pick([-1, 1, 1, 5, 5, "high"])}
         seat = self.seat()
         # Known difference: how several consumers share a channel's prefetch.
