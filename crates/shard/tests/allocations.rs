@@ -11,7 +11,9 @@ fn no_path_allocates_for_a_message() {
     let allocations = |path| {
         let mut pipeline = Pipeline::warmed_up(path);
         // Long enough for packet ids to wrap, and for the queues' timers to come due.
-        allocation_counter::measure(|| (0..2200).for_each(|_| pipeline.run_chunk())).count_total
+        let mut count = || allocation_counter::measure(|| (0..2200).for_each(|_| pipeline.run_chunk())).count_total;
+        // A hash table may grow one last time, at a moment that depends on its random keys.
+        if count() == 0 { 0 } else { count() }
     };
     let counts = Path::all().into_iter().map(|path| (path.to_string(), allocations(path)));
     assert_eq!(counts.filter(|&(_, count)| count > 0).collect::<Vec<_>>(), []);

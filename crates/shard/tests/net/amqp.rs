@@ -72,7 +72,7 @@ pub struct Delivery {
     pub tag: u64,
     pub redelivered: bool,
     pub body: String,
-    pub properties: BasicProperties,
+    pub headers: Option<FieldTable>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -286,7 +286,7 @@ impl Reader {
         match frame {
             AMQPFrame::Method(_, method) => return self.handle_method(method),
             AMQPFrame::Header(_, header) => {
-                (delivery.properties, *body_bytes) = (header.properties, header.body_size as usize);
+                (delivery.headers, *body_bytes) = (header.properties.headers().clone(), header.body_size as usize);
             }
             AMQPFrame::Body(_, chunk) => delivery.body += str::from_utf8(&chunk).unwrap(),
             _ => return self.unseen.push(Incoming::Heartbeat),

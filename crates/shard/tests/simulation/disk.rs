@@ -184,6 +184,35 @@ fn a_restart_at_the_disk_limit_keeps_all_that_was_confirmed() {
     assert!(Feeder::new(&net, "large", 0).feed(1).is_blocked);
 }
 
+/// D5.
+#[test]
+fn a_group_is_drained_at_qos_2_while_the_disk_is_full() {
+    let net = with_small_disk();
+    net.connect(connect("member").kept()).subscribed("$share/workers/jobs", 2).disconnect();
+    net.mqtt("device").send(publish("jobs", "17").qos2(1));
+    net.settle();
+    net.disk().fill_up();
+    net.advance(2000);
+
+    assert_eq!(net.connect(connect("member").kept()).bodies(), ["17"]);
+}
+
+/// D5.
+#[test]
+fn a_dead_letter_is_not_lost_while_the_disk_is_full() {
+    let net = with_small_disk();
+    let arguments = Arguments::default().number("x-message-ttl", 5000).dead_letters_to("small");
+    let publisher = net.amqp_on(0).after([declare("jobs", arguments)]);
+    (0..3).for_each(|job| publisher.publish(to_queue("jobs", job).persistent()));
+    net.settle();
+    net.disk().fill_up();
+    net.advance(10_000);
+    net.disk().set_capacity(None);
+    net.advance(2000);
+
+    assert_eq!(net.amqp().after([consume("small", false)]).bodies(), ["0", "1", "2"]);
+}
+
 /// O3.
 #[test]
 fn held_publishers_live_on_while_they_send_heartbeats_and_a_dead_one_is_noticed() {

@@ -20,7 +20,7 @@ fn with_dead_letters(arguments: Arguments) -> Net {
 }
 
 fn dead_letters(net: &Net) -> Vec<String> {
-    let has_died = |letter: &Delivery| letter.properties.headers().iter().any(|table| table.contains_key("x-death"));
+    let has_died = |letter: &Delivery| letter.headers.iter().any(|table| table.contains_key("x-death"));
     let letters = net.amqp().after([consume("dead", false)]).drain();
     assert!(letters.iter().all(has_died));
     letters.into_iter().map(|letter| letter.body).collect()

@@ -122,9 +122,6 @@ impl Ledger {
 
     pub fn note_restart(&mut self) {
         self.restarts += 1;
-        // Dead-lettering is at least once, so a crash may bring back a message that later ones have passed.
-        let shedding = self.sinks.iter_mut().filter(|sink| matches!(sink.kind, Kind::Queue { sheds: true, .. }));
-        shedding.for_each(|sink| sink.newest = Newest::default());
     }
 
     pub fn add_message(&mut self, message: Message) -> MessageId {
@@ -161,9 +158,13 @@ impl Ledger {
         }
         let Some(seen) = self.sinks[sink].seen.get_mut(&id) else {
             self.sinks[sink].seen.insert(id, now);
-            let mut newest = std::mem::take(&mut self.sinks[sink].newest);
-            self.check_order(sink, id, &mut newest);
-            self.sinks[sink].newest = newest;
+            // A message may die on its way from one worker to the next, or come back from the dead after a crash.
+            // Such a queue shows its order only within each connection.
+            if !matches!(kind, Kind::Queue { sheds: true, .. }) {
+                let mut newest = std::mem::take(&mut self.sinks[sink].newest);
+                self.check_order(sink, id, &mut newest);
+                self.sinks[sink].newest = newest;
+            }
             return id;
         };
         let before = *seen;

@@ -95,6 +95,9 @@ impl Scene {
 
 trait Actor {
     fn act(&mut self, scene: &mut Scene);
+
+    /// Reads what a router that has gone had sent, so that it is not taken for later than what the next one sends.
+    fn catch_up(&mut self, _: &mut Scene) {}
 }
 
 /// Returns the promises that were broken.
@@ -115,7 +118,7 @@ fn run(seed: u64, weather: Weather) -> Vec<String> {
         net.stir(most_steps);
         net.tick(scene.rng.u64(..4));
         if weather != Weather::Fair {
-            endanger(&mut scene);
+            endanger(&mut scene, &mut actors);
         }
     }
 
@@ -154,7 +157,7 @@ fn cast(scene: &mut Scene) -> Vec<Box<dyn Actor>> {
 }
 
 /// Stops the router now and then, in every way, and starts it again with another number of shards.
-fn endanger(scene: &mut Scene) {
+fn endanger(scene: &mut Scene, actors: &mut [Box<dyn Actor>]) {
     let net = scene.net.clone();
     match scene.rng.u32(..600) {
         _ if !net.is_running() => {}
@@ -164,6 +167,7 @@ fn endanger(scene: &mut Scene) {
         _ => {}
     }
     while !net.is_running() {
+        actors.iter_mut().for_each(|actor| actor.catch_up(scene));
         scene.ledger.note_restart();
         if scene.dares(3) {
             net.disk().fail_after(scene.rng.u64(..60));

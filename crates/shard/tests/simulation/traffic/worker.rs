@@ -75,6 +75,13 @@ impl Worker {
         Link { client, topic, unacked: VecDeque::new(), requeued: BTreeSet::new(), newest: Newest::default() }
     }
 
+    fn read(&self, link: &mut Link, scene: &mut Scene) {
+        for incoming in link.client.poll() {
+            scene.ledger.events += 1;
+            self.handle(incoming, link, scene);
+        }
+    }
+
     fn handle(&self, incoming: Incoming, link: &mut Link, scene: &mut Scene) {
         match incoming {
             Incoming::Delivery(delivery) => {
@@ -112,16 +119,19 @@ impl Worker {
 }
 
 impl Actor for Worker {
+    fn catch_up(&mut self, scene: &mut Scene) {
+        if let Some(mut link) = self.link.take() {
+            self.read(&mut link, scene);
+        }
+    }
+
     fn act(&mut self, scene: &mut Scene) {
         if self.link.is_none() && !scene.is_calm && !scene.dares(4) {
             return;
         }
         let mut link = self.link.take().unwrap_or_else(|| self.dial(scene));
         link.client.plug.stall(scene.dares(6));
-        for incoming in link.client.poll() {
-            scene.ledger.events += 1;
-            self.handle(incoming, &mut link, scene);
-        }
+        self.read(&mut link, scene);
         while !link.unacked.is_empty() && scene.bothers(6) {
             self.settle(&mut link, scene);
         }
