@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 const PACKET_IDS: u64 = u16::MAX as u64;
 
-/// What the router expects next. Part of the data format.
+/// Which of PUBACK, PUBREC and PUBCOMP the router expects next. Part of the data format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Awaiting {
-    PubAck,
-    PubRec,
-    PubComp,
+    Ack,
+    Rec,
+    Comp,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +93,7 @@ impl Flights {
 
     /// Takes up the flights that only need their PUBREL again, and returns their packet ids.
     pub fn resend_releases(&mut self) -> Vec<u16> {
-        let releases = self.all.iter_mut().filter(|flight| flight.awaiting == Awaiting::PubComp);
+        let releases = self.all.iter_mut().filter(|flight| flight.awaiting == Awaiting::Comp);
         let packet_ids: Vec<u16> = releases
             .map(|flight| {
                 flight.is_sent = true;

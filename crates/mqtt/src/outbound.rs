@@ -72,11 +72,11 @@ impl Outlet for Sessions {
                 (is_own && session.flights.has_unsent()).then(|| session.take_up(delivery.id, local)).flatten();
             head.dup = resent.is_some() || (is_own && qos == QoS::AtLeastOnce && delivery.earlier_deliveries > 0);
             head.packet_id = resent.unwrap_or_else(|| {
-                let awaiting = if qos == QoS::AtLeastOnce { Awaiting::PubAck } else { Awaiting::PubRec };
+                let awaiting = if qos == QoS::AtLeastOnce { Awaiting::Ack } else { Awaiting::Rec };
                 session.flights.begin(awaiting, keeper, delivery.id)
             });
             if qos == QoS::ExactlyOnce && session.is_kept && resent.is_none() {
-                session.save_flight(head.packet_id, Awaiting::PubRec, delivery.id, local);
+                session.save_flight(head.packet_id, Awaiting::Rec, delivery.id, local);
                 local.gate(token);
             }
         }
@@ -112,7 +112,7 @@ impl Sessions {
         session.flights.interrupt(|flight| match flight.queue {
             None => true,
             // No other member gets a QoS 2 message whose delivery has begun [MQTT-4.8.2-5].
-            Some(group) if group != own && flight.awaiting == Awaiting::PubRec => {
+            Some(group) if group != own && flight.awaiting == Awaiting::Rec => {
                 hub.local.count_drop(DropReason::QueueGone);
                 hub.settle(group, flight.id, Settlement::Ack);
                 false
@@ -128,16 +128,16 @@ impl Sessions {
 impl Mqtt {
     #[inline]
     pub(crate) fn handle_puback(&mut self, token: Token, ack: Ack, cx: &mut Cx<'_>) -> Result<(), Fault> {
-        self.end_flight(token, ack.packet_id, Awaiting::PubAck, cx.hub)
+        self.end_flight(token, ack.packet_id, Awaiting::Ack, cx.hub)
     }
 
     pub(crate) fn handle_pubcomp(&mut self, token: Token, ack: Ack, cx: &mut Cx<'_>) -> Result<(), Fault> {
-        self.end_flight(token, ack.packet_id, Awaiting::PubComp, cx.hub)
+        self.end_flight(token, ack.packet_id, Awaiting::Comp, cx.hub)
     }
 
     pub(crate) fn handle_pubrec(&mut self, token: Token, ack: Ack, cx: &mut Cx<'_>) -> Result<(), Fault> {
         if ack.reason.is_error() {
-            return self.end_flight(token, ack.packet_id, Awaiting::PubRec, cx.hub);
+            return self.end_flight(token, ack.packet_id, Awaiting::Rec, cx.hub);
         }
         let Some(client) = &self.clients[token as usize] else { return Ok(()) };
         let session = &mut self.sessions.all[client.session as usize];
@@ -146,13 +146,13 @@ impl Mqtt {
             return Ok(());
         }
         let reason = match session.flights.find(ack.packet_id) {
-            Some((_, Flight { awaiting: Awaiting::PubAck, .. })) => return Err(ReasonCode::ProtocolError.into()),
+            Some((_, Flight { awaiting: Awaiting::Ack, .. })) => return Err(ReasonCode::ProtocolError.into()),
             Some((_, flight)) => {
                 let id = flight.id;
-                flight.awaiting = Awaiting::PubComp;
+                flight.awaiting = Awaiting::Comp;
                 flight.queue.take().into_iter().for_each(|queue| cx.hub.settle(queue, id, Settlement::Ack));
                 if session.is_kept {
-                    session.save_flight(ack.packet_id, Awaiting::PubComp, id, &mut cx.hub.local);
+                    session.save_flight(ack.packet_id, Awaiting::Comp, id, &mut cx.hub.local);
                     cx.hub.local.gate(token);
                 }
                 ReasonCode::Success
@@ -175,7 +175,7 @@ impl Mqtt {
         if let Some(queue) = flight.queue {
             hub.settle(queue, flight.id, Settlement::Ack);
         }
-        if expected != Awaiting::PubAck {
+        if expected != Awaiting::Ack {
             session.forget_flight(packet_id, &mut hub.local);
         }
         self.sessions.resume(index, hub);

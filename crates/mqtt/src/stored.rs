@@ -106,7 +106,7 @@ impl Mqtt {
     /// "at least once" allows, so a running router spends nothing on them.
     pub fn come_to_rest(&mut self, local: &mut Local) {
         for (_, session) in self.sessions.all.iter().filter(|(_, session)| session.is_kept) {
-            for flight in session.flights.iter().filter(|flight| flight.awaiting == Awaiting::PubAck) {
+            for flight in session.flights.iter().filter(|flight| flight.awaiting == Awaiting::Ack) {
                 session.save_flight(flight.packet_id, flight.awaiting, flight.id, local);
             }
         }
@@ -145,13 +145,8 @@ impl Mqtt {
             }
             Part::Flight { packet_id } => {
                 let (awaiting, id) = keys::decode(value)?;
-                session.flights.restore(
-                    packet_id,
-                    awaiting,
-                    (awaiting != Awaiting::PubComp).then_some(session.queue),
-                    id,
-                );
-                if awaiting == Awaiting::PubAck {
+                session.flights.restore(packet_id, awaiting, (awaiting != Awaiting::Comp).then_some(session.queue), id);
+                if awaiting == Awaiting::Ack {
                     session.forget_flight(packet_id, &mut cx.hub.local);
                 }
             }
