@@ -7,9 +7,12 @@ use bytesize::ByteSize;
 use clap::builder::RangedI64ValueParser;
 use clap::{Args, value_parser};
 
+use crate::backlog::BacklogArgs;
 use crate::broker::{Broker, Login};
+use crate::catalogue;
 use crate::endpoint::Endpoint;
 use crate::error::Error;
+use crate::features::Features;
 use crate::interrupt::Interrupt;
 use crate::process::Process;
 use crate::traffic::Schedule;
@@ -44,10 +47,15 @@ pub struct BenchArgs {
     /// Threads that generate load [default: half of the CPUs]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Goes into the name of every topic, client and queue [default: random]
+    #[arg(long, value_parser = tag)]
+    pub(crate) tag: Option<String>,
     #[command(flatten)]
     target: TargetArgs,
     #[command(flatten)]
     shape: ShapeArgs,
+    #[command(flatten)]
+    pub(crate) backlog: BacklogArgs,
 }
 
 #[derive(Debug, Args)]
@@ -121,6 +129,11 @@ struct ShapeArgs {
     /// Publish nothing: measure the memory of this many subscribed connections
     #[arg(long, value_name = "N", value_parser = count())]
     idle: Option<u32>,
+    /// Queue this many messages for each subscriber while it is away, then drain them
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000_000))]
+    backlog: Option<u64>,
+    #[command(flatten)]
+    features: Features,
 }
 
 impl BenchArgs {
@@ -130,14 +143,15 @@ impl BenchArgs {
 
     /// Every workload to run, checked before the first one starts.
     pub(crate) fn workloads(&self) -> Result<Vec<Workload>, Error> {
-        let catalogue: Vec<_> = Workload::catalogue().into_iter().map(|named| self.shape.apply(named)).collect();
+        let catalogue: Vec<_> = catalogue::workloads().into_iter().map(|named| self.shape.apply(named)).collect();
         let within_reach = || catalogue.iter().filter(|workload| self.missing_flag(workload).is_none()).cloned();
 
         let mut chosen = Vec::new();
         for name in &self.workloads {
             match catalogue.iter().find(|workload| workload.name == *name) {
                 Some(workload) => chosen.push(workload.clone()),
-                None if name == "all" => chosen.extend(within_reach()),
+                // Backlogs take minutes and gigabytes, so they run only by name.
+                None if name == "all" => chosen.extend(within_reach().filter(|workload| workload.backlog.is_none())),
                 None => return Err(Error::UnknownWorkload(name.clone())),
             }
         }
@@ -191,6 +205,9 @@ impl BenchArgs {
                 return Some(format!("it needs the broker's {protocol} address (give it with {flag})"));
             }
         }
+        if self.backlog.step.is_some() && workload.backlog.is_none() {
+            return Some("--step needs a backlog (give its size with --backlog)".into());
+        }
         let memory_is_unknown = !self.needs_own_router() && self.target.broker_pid.is_none();
         (workload.idle > 0 && memory_is_unknown)
             .then(|| "it measures the broker's memory (name the process with --broker-pid)".into())
@@ -219,12 +236,20 @@ impl ShapeArgs {
             topics_per_publisher: self.topics.unwrap_or(base.topics_per_publisher),
             unmatched_filters: self.unmatched_filters.unwrap_or(base.unmatched_filters),
             idle: self.idle.unwrap_or(base.idle),
+            backlog: self.backlog.or(base.backlog),
+            features: self.features.added_to(base.features),
         }
     }
 }
 
 fn count() -> RangedI64ValueParser<u32> {
     value_parser!(u32).range(1..=1_000_000)
+}
+
+/// Keeps client ids within the 23 letters and digits that every MQTT broker accepts.
+fn tag(text: &str) -> Result<String, String> {
+    let is_valid = (1..=10).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    is_valid.then(|| text.into()).ok_or("expected 1 to 10 letters or digits".into())
 }
 
 /// A bare number is seconds.
@@ -265,8 +290,8 @@ pub(crate) mod tests {
         assert_eq!(names(""), TOUR);
         assert_eq!(names("--mqtt a:1 --amqp a:2"), TOUR);
         assert_eq!(names("--amqp a:1"), ["amqp-acked"]);
-        assert_eq!(names("all --amqp a:1"), ["amqp-transient", "amqp-acked", "amqp-durable", "amqp-quorum"]);
-        assert_eq!(names("all").len(), Workload::catalogue().len());
+        assert!(names("all --amqp a:1").iter().all(|name| name.starts_with("amqp-")));
+        assert_eq!(names("all").len(), catalogue::workloads().iter().filter(|named| named.backlog.is_none()).count());
     }
 
     #[test]
@@ -284,6 +309,10 @@ pub(crate) mod tests {
             ("--size 15", "--size"),
             ("--subscribers 3 --fanout 2", "--fanout"),
             ("amqp-acked --qos 2", "--qos"),
+            ("amqp-acked --retain", "--from"),
+            ("--properties", "--mqtt-version"),
+            ("--backlog 5", "--durable"),
+            ("latency --mqtt a:1 --step fill --tag a", "--backlog"),
             ("bridge-up --mqtt a:1", "--amqp"),
             ("idle --mqtt a:1", "--broker-pid"),
         ] {

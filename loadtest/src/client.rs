@@ -6,6 +6,9 @@ use crate::connection::Connection;
 use crate::error::{Error, Fault};
 use crate::stamp::Stamp;
 
+/// Payload encoded for one write. It bounds the out buffer, and keeps it in the CPU's cache.
+pub const BATCH_BYTES: usize = 128 << 10;
+
 /// A logged-in connection and the codec that speaks on it.
 pub struct Client<C: ?Sized> {
     /// How an error names it.
@@ -32,6 +35,16 @@ impl<C: Codec + ?Sized> Client<C> {
     pub fn leave(mut self) {
         self.connection.out.extend_from_slice(self.codec.farewell());
         let _ = self.connection.flush();
+    }
+}
+
+impl Client<dyn SubscriberCodec> {
+    /// Returns once the broker knows that we are away. Deliveries until then go unacknowledged.
+    pub fn leave_and_wait(&mut self, scratch: &mut [u8], arrivals: &mut Arrivals) -> Result<(), Error> {
+        let Self { connection, codec, .. } = self;
+        let parted =
+            connection.part(codec.farewell(), scratch, |input| codec.handle_input(input, &mut Vec::new(), arrivals));
+        parted.map_err(|fault| self.blame(fault))
     }
 }
 

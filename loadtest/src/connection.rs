@@ -13,6 +13,9 @@ use crate::error::Fault;
 use crate::interrupt::Interrupt;
 use crate::transport::{self, Transport};
 
+/// A good size for the `scratch` that reads go into.
+pub const READ_BYTES: usize = 256 << 10;
+
 pub struct Connection {
     transport: Box<dyn Transport>,
     /// The start of a packet whose end has not arrived.
@@ -62,6 +65,41 @@ impl Connection {
             self.check_patience(started)?;
             let count = self.read_some(&mut chunk)?;
             self.unparsed.extend_from_slice(&chunk[..count]);
+        }
+    }
+
+    /// Sends what is pending, then waits until `parse` has used some input. It starts with what set-up left unread.
+    pub fn exchange(
+        &mut self,
+        scratch: &mut [u8],
+        mut parse: impl FnMut(&[u8], &mut Vec<u8>) -> Result<usize, Fault>,
+    ) -> Result<(), Fault> {
+        self.send(&[])?;
+        let started = Instant::now();
+        let mut used = parse(&self.unparsed, &mut self.out)?;
+        self.unparsed.drain(..used);
+        while used == 0 {
+            self.check_patience(started)?;
+            self.read(scratch, |input, out| parse(input, out).inspect(|&bytes| used = bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Sends `farewell`, and gives `parse` what comes until the broker hangs up.
+    ///
+    /// The side that closes first holds the port for a minute, and we would run out of ports.
+    pub fn part(
+        &mut self,
+        farewell: &[u8],
+        scratch: &mut [u8],
+        mut parse: impl FnMut(&[u8]) -> Result<usize, Fault>,
+    ) -> Result<(), Fault> {
+        self.send(farewell)?;
+        loop {
+            match self.exchange(scratch, |input, _| parse(input)) {
+                Err(Fault::Closed) => return Ok(()),
+                outcome => outcome?,
+            }
         }
     }
 

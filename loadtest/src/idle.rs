@@ -11,7 +11,7 @@ use crate::setup::Setup;
 /// Two seconds, for the broker to give back the buffers that it used for logging in.
 const SETTLING_CHECKS: u64 = 40;
 
-pub fn measure(setup: &mut Setup) -> Result<IdleReport, Error> {
+pub fn measure(setup: &Setup) -> Result<IdleReport, Error> {
     let Setup { broker, workload, progress, .. } = *setup;
     let process = broker.process.ok_or_else(|| Error::ImpossibleWorkload {
         workload: workload.name.clone(),

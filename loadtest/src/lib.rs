@@ -4,11 +4,14 @@
 
 mod amqp;
 mod args;
+mod backlog;
 mod broker;
+mod catalogue;
 mod client;
 mod connection;
 mod endpoint;
 mod error;
+mod features;
 mod idle;
 mod interrupt;
 mod mqtt;
@@ -22,6 +25,7 @@ mod stamp;
 mod table;
 mod traffic;
 mod transport;
+mod visits;
 mod workload;
 
 use std::io::Write;
@@ -77,15 +81,19 @@ fn measure(workload: &Workload, args: &BenchArgs, interrupt: &Interrupt) -> Resu
     // A fresh router each time, so that no workload inherits another's heap.
     let own_router = args.needs_own_router().then(|| OwnRouter::start(&mut broker)).transpose()?;
 
-    let mut setup = Setup::new(&broker, workload, &progress);
-    let report = match workload.idle {
-        0 => traffic::measure(&mut setup, args.schedule()).map(Report::Traffic),
-        _ => idle::measure(&mut setup).map(Report::Idle),
+    let setup = Setup::new(&broker, workload, &progress, args.tag.as_deref());
+    let report = match (workload.backlog, workload.idle) {
+        (Some(messages_each), _) => backlog::measure(&setup, &args.backlog, messages_each).map(Report::Backlog),
+        (None, 0) => traffic::measure(&setup, args.schedule()).map(Report::Traffic),
+        (None, _) => idle::measure(&setup).map(Report::Idle),
     };
     if own_router.is_none()
-        && let Err(error) = setup.remove_leftovers()
+        && let Err(error) = setup.remove_leftovers(args.backlog.connections)
     {
-        progress.warn(&format!("queues or sessions named {}* may be left on the broker: {error}", setup.names.run()));
+        progress.warn(&format!(
+            "queues, sessions or retained messages named {}* may be left on the broker: {error}",
+            setup.names.run()
+        ));
     }
     report
 }

@@ -9,13 +9,17 @@ pub struct Names {
     groups: u32,
     publishers: u32,
     topics_per_publisher: u32,
+    is_backlog: bool,
+    is_shared: bool,
 }
 
 impl Names {
-    pub fn new(workload: &Workload) -> Self {
+    pub fn new(workload: &Workload, tag: Option<&str>) -> Self {
         let random = RandomState::new().hash_one(std::process::id());
         Self {
-            run: format!("bench{:05x}", random & 0xf_ffff),
+            run: tag.map_or_else(|| format!("bench{:05x}", random & 0xf_ffff), |tag| format!("bench{tag}")),
+            is_backlog: workload.backlog.is_some(),
+            is_shared: workload.features.shared,
             groups: workload.groups(),
             publishers: workload.publishers,
             topics_per_publisher: workload.topics_per_publisher,
@@ -36,14 +40,34 @@ impl Names {
         format!("{}s{index}", self.run)
     }
 
+    pub fn request_queue(&self, group: u32) -> String {
+        format!("{}r{group}", self.run)
+    }
+
+    /// Where a subscriber's messages wait to expire.
+    pub fn expiry_queue(&self, subscriber: u32) -> String {
+        format!("{}x{subscriber}", self.run)
+    }
+
+    pub fn churned_queue(&self, index: u32) -> String {
+        format!("{}c{index}", self.run)
+    }
+
+    /// A backlog has one topic for each subscriber, which only its `idle_filter` matches.
     pub fn topics(&self, publisher: u32) -> impl Iterator<Item = String> {
-        let group = publisher % self.groups;
-        (0..self.topics_per_publisher)
-            .map(move |cell| format!("{}/site{group}/assembly/line-{publisher}/cell-{cell}/telemetry", self.run))
+        let (run, group) = (&self.run, publisher % self.groups);
+        (0..if self.is_backlog { self.groups } else { self.topics_per_publisher }).map(move |turn| {
+            if self.is_backlog {
+                format!("{run}/devices/d{turn}/commands/set")
+            } else {
+                format!("{run}/site{group}/assembly/line-{publisher}/cell-{turn}/telemetry")
+            }
+        })
     }
 
     pub fn group_filter(&self, group: u32) -> String {
-        format!("{}/site{group}/+/+/+/telemetry", self.run)
+        let filter = format!("{}/site{group}/+/+/+/telemetry", self.run);
+        if self.is_shared { format!("$share/{}g{group}/{filter}", self.run) } else { filter }
     }
 
     pub fn idle_filter(&self, device: u32) -> String {

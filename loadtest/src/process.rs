@@ -33,6 +33,13 @@ impl Process {
         let pages: u64 = statm.split_whitespace().nth(1)?.parse().ok()?;
         Some(pages * rustix::param::page_size() as u64)
     }
+
+    /// The most since the process started.
+    pub fn peak_resident_bytes(self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
+        let kibibytes: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+        Some(kibibytes << 10)
+    }
 }
 
 /// How long this thread has run or waited for a CPU. One that shares a CPU is saturated well before it fills it.

@@ -17,7 +17,15 @@ impl Progress {
     }
 
     pub fn step(&self) {
-        self.0.inc(1);
+        self.advance_by(1);
+    }
+
+    pub fn advance_by(&self, steps: u64) {
+        self.0.inc(steps);
+    }
+
+    pub fn advance_to(&self, steps_done: u64) {
+        self.0.set_position(steps_done);
     }
 
     pub fn show(&self, steps_done: u64, message: String) {

@@ -9,6 +9,7 @@ use crate::workload::Workload;
 pub enum Report {
     Traffic(TrafficReport),
     Idle(IdleReport),
+    Backlog(BacklogReport),
 }
 
 /// Counts cover the whole run; rates and latencies leave out the warm-up.
@@ -26,6 +27,15 @@ pub struct TrafficReport {
     pub latency_us: Option<Latency>,
     pub checks: Checks,
     pub generator: Generator,
+    pub churn: Option<Churn>,
+}
+
+/// A declare, a bind and a delete are one operation each.
+#[derive(Debug, Serialize)]
+pub struct Churn {
+    pub operations: u64,
+    pub measured_s: f64,
+    pub operations_per_s: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,10 +80,29 @@ pub struct IdleReport {
     pub broker_memory_bytes: u64,
 }
 
+#[derive(Debug, Serialize)]
+pub struct BacklogReport {
+    pub workload: Workload,
+    pub fill: Option<StepReport>,
+    pub drain: Option<StepReport>,
+    pub checks: Checks,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StepReport {
+    pub messages: u64,
+    pub measured_s: f64,
+    pub messages_per_s: u64,
+    pub messages_per_broker_cpu_s: Option<u64>,
+    pub broker_peak_memory_bytes: Option<u64>,
+}
+
 impl Report {
     pub fn passed(&self) -> bool {
         match self {
-            Self::Traffic(traffic) => traffic.checks == Checks::default(),
+            Self::Traffic(TrafficReport { checks, .. }) | Self::Backlog(BacklogReport { checks, .. }) => {
+                *checks == Checks::default()
+            }
             Self::Idle(_) => true,
         }
     }

@@ -4,20 +4,20 @@ use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanCount;
 
-use crate::report::{Checks, IdleReport, Report, TrafficReport};
-use crate::workload::Workload;
+use crate::report::{Checks, IdleReport, Report, StepReport, TrafficReport};
 
 const ABSENT: &str = "-";
 /// A run that reaches less of its fixed rate than this gets a note.
 const RATE_KEPT_SHARE: f64 = 0.95;
 
 pub fn catalogue() -> String {
-    let rows = Workload::catalogue().into_iter().map(|workload| [workload.name.clone(), workload.to_string()]);
+    let rows = crate::catalogue::workloads().into_iter().map(|workload| [workload.name.clone(), workload.to_string()]);
     table(["workload", "shape"], rows).trim_fmt()
 }
 
 pub fn results(reports: &[Report]) -> String {
     let (mut traffic_rows, mut idle_rows, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut backlog_rows = Vec::new();
     for report in reports {
         match report {
             Report::Traffic(traffic) => {
@@ -25,6 +25,13 @@ pub fn results(reports: &[Report]) -> String {
                 notes.extend(remarks(traffic).iter().map(|remark| format!(" {}: {remark}", traffic.workload.name)));
             }
             Report::Idle(idle) => idle_rows.push(idle_row(idle)),
+            Report::Backlog(backlog) => {
+                let name = &backlog.workload.name;
+                backlog_rows.extend(backlog.fill.iter().map(|fill| step_row(name, "fill", fill, true)));
+                backlog_rows.extend(backlog.drain.iter().map(|drain| step_row(name, "drain", drain, report.passed())));
+                let published = backlog.workload.backlog.unwrap_or(0) * u64::from(backlog.workload.subscribers);
+                notes.extend(findings(&backlog.checks, published).iter().map(|remark| format!(" {name}: {remark}")));
+            }
         }
     }
     let sections = [
@@ -33,6 +40,7 @@ pub fn results(reports: &[Report]) -> String {
             traffic_rows,
         ),
         figures(["workload", "connections", "connects/s", "bytes each", "memory"], idle_rows),
+        figures(["workload", "step", "messages", "messages/s", "per CPU-s", "peak memory", "checks"], backlog_rows),
         notes.join("\n"),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
@@ -64,7 +72,7 @@ fn traffic_row(report: &TrafficReport, passed: bool) -> [String; 9] {
         latency.map_or(ABSENT.into(), |latency| time(latency.p99)),
         latency.map_or(ABSENT.into(), |latency| time(latency.max)),
         report.broker_memory_bytes.map_or(ABSENT.into(), size),
-        if passed { "ok" } else { "FAILED" }.into(),
+        verdict(passed),
     ]
 }
 
@@ -78,8 +86,24 @@ fn idle_row(report: &IdleReport) -> [String; 5] {
     ]
 }
 
-fn remarks(report: &TrafficReport) -> Vec<String> {
-    let Checks { lost, duplicated, out_of_order, stray, unacknowledged, stalled } = report.checks;
+fn step_row(workload: &str, step: &str, report: &StepReport, passed: bool) -> [String; 7] {
+    [
+        workload.into(),
+        step.into(),
+        count(report.messages),
+        count(report.messages_per_s),
+        report.messages_per_broker_cpu_s.map_or(ABSENT.into(), count),
+        report.broker_peak_memory_bytes.map_or(ABSENT.into(), size),
+        verdict(passed),
+    ]
+}
+
+fn verdict(passed: bool) -> String {
+    if passed { "ok" } else { "FAILED" }.into()
+}
+
+fn findings(checks: &Checks, published: u64) -> Vec<String> {
+    let Checks { lost, duplicated, out_of_order, stray, unacknowledged, stalled } = *checks;
     let mut remarks = Vec::new();
     if stalled {
         remarks.push("stopped early, because nothing moved for the whole --timeout".into());
@@ -92,10 +116,17 @@ fn remarks(report: &TrafficReport) -> Vec<String> {
         (unacknowledged, "never acknowledged"),
     ];
     for (found, what) in findings.into_iter().filter(|(found, _)| *found > 0) {
-        remarks.push(format!("{} {what} ({} published)", count(found), count(report.published)));
+        remarks.push(format!("{} {what} ({} published)", count(found), count(published)));
     }
+    remarks
+}
 
-    let reached = report.deliveries_per_s / u64::from(report.workload.fanout);
+fn remarks(report: &TrafficReport) -> Vec<String> {
+    let mut remarks = findings(&report.checks, report.published);
+    if let Some(churn) = &report.churn {
+        remarks.push(format!("{} declares, binds and deletes a second", count(churn.operations_per_s)));
+    }
+    let reached = report.deliveries_per_s / u64::from(report.workload.copies());
     if let Some(rate) = report.workload.rate.filter(|&rate| (reached as f64) < rate as f64 * RATE_KEPT_SHARE) {
         remarks.push(format!("reached {} of the {} messages a second asked for", count(reached), count(rate)));
     }

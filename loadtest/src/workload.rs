@@ -1,4 +1,4 @@
-//! The shape of a load, and the shapes that have names.
+//! The shape of a load.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::features::Features;
 use crate::stamp::Stamp;
 
 /// MQTT's largest packet, less room for a topic.
@@ -57,6 +58,10 @@ pub struct Workload {
     pub unmatched_filters: u32,
     /// When not zero, nothing is published: this many subscribers connect, and their memory is measured.
     pub idle: u32,
+    /// Messages that wait for each subscriber while it is away.
+    pub backlog: Option<u64>,
+    #[serde(flatten)]
+    pub features: Features,
 }
 
 impl Workload {
@@ -78,40 +83,14 @@ impl Workload {
             topics_per_publisher: 16,
             unmatched_filters: 0,
             idle: 0,
+            backlog: None,
+            features: Features::default(),
         }
     }
 
-    pub fn catalogue() -> Vec<Self> {
-        use Protocol::{Amqp, Mqtt};
-        let shape = |name: &str, (from, publishers), (to, subscribers), qos, window| Self {
-            name: name.into(),
-            to,
-            publishers,
-            subscribers,
-            qos,
-            window,
-            ..Self::custom(from)
-        };
-        vec![
-            shape("mqtt-pairs-q0", (Mqtt, 16), (Mqtt, 16), 0, 500),
-            shape("mqtt-pairs-q1", (Mqtt, 16), (Mqtt, 16), 1, 100),
-            Self {
-                topics_per_publisher: 2000,
-                unmatched_filters: 100_000,
-                ..shape("mqtt-100k-filters", (Mqtt, 16), (Mqtt, 16), 0, 500)
-            },
-            Self { fanout: 200, ..shape("mqtt-fanout-q0", (Mqtt, 1), (Mqtt, 200), 0, 200) },
-            shape("mqtt-fleet-q1", (Mqtt, 2000), (Mqtt, 4), 1, 1),
-            Self { payload_bytes: 64 << 10, ..shape("mqtt-64k", (Mqtt, 4), (Mqtt, 4), 1, 8) },
-            shape("amqp-transient", (Amqp, 4), (Amqp, 4), 0, 1000),
-            shape("amqp-acked", (Amqp, 4), (Amqp, 4), 1, 500),
-            Self { durable: Some(Durability::Classic), ..shape("amqp-durable", (Amqp, 4), (Amqp, 4), 1, 500) },
-            Self { durable: Some(Durability::Quorum), ..shape("amqp-quorum", (Amqp, 4), (Amqp, 4), 1, 500) },
-            shape("bridge-up", (Mqtt, 16), (Amqp, 4), 1, 100),
-            shape("bridge-down", (Amqp, 4), (Mqtt, 4), 1, 500),
-            Self { rate: Some(20_000), ..shape("latency", (Mqtt, 16), (Mqtt, 16), 1, 100) },
-            Self { name: "idle".into(), idle: 10_000, qos: 1, ..Self::custom(Mqtt) },
-        ]
+    /// The deliveries that one message is owed.
+    pub fn copies(&self) -> u32 {
+        if self.features.shared { 1 } else { self.fanout }
     }
 
     pub fn groups(&self) -> u32 {
@@ -134,8 +113,12 @@ impl Workload {
             Some(format!("--size must be from {} bytes to {}", Stamp::BYTES, ByteSize(MAX_PAYLOAD_BYTES as u64)))
         } else if self.qos == 2 && !self.uses(Protocol::Mqtt) {
             Some("AMQP has no QoS 2 (--qos 1 turns on confirms and acks)".into())
+        } else if self.backlog.is_some() && (self.qos == 0 || self.durable.is_none()) {
+            Some("--backlog needs --durable, and --qos 1 or 2".into())
+        } else if self.backlog.is_some() && (self.publishers, self.fanout, self.rate, self.idle) != (1, 1, None, 0) {
+            Some("--backlog does not go with --publishers, --fanout, --rate or --idle".into())
         } else {
-            None
+            self.features.flaw(self)
         }
     }
 }
@@ -157,7 +140,13 @@ impl fmt::Display for Workload {
         }
         let size = ByteSize(self.payload_bytes as u64);
         write!(f, "{publishers} {from} to {subscribers} {to}, QoS {qos}, {size}, window {window}")?;
-        if self.fanout > 1 {
+        if let Some(messages) = self.backlog {
+            write!(f, ", a backlog of {messages} each")?;
+        }
+        self.features.flags().try_for_each(|(flag, _)| write!(f, ", {flag}"))?;
+        if self.features.shared {
+            write!(f, " in groups of {}", self.fanout)?;
+        } else if self.fanout > 1 {
             write!(f, ", fan-out {}", self.fanout)?;
         }
         if let Some(rate) = self.rate {

@@ -5,7 +5,7 @@ use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection, que
 use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
 
 use super::frame::{self, CHANNEL, CLOSE_FRAME, Frame, HEARTBEAT, MALFORMED, OUT_OF_PLACE};
-use super::{EXCHANGE, key_for};
+use super::route::Route;
 use crate::broker::Broker;
 use crate::connection::Connection;
 use crate::error::Fault;
@@ -54,21 +54,43 @@ impl Channel {
         self.ask(AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait: false }))).map(drop)
     }
 
-    /// Declares a queue, binds it for each filter, and consumes from it.
-    pub fn consume(&mut self, name: &str, filters: &[String], workload: &Workload) -> Result<(), Fault> {
+    /// With a `dead_letter_queue`, messages expire into it after the workload's time to live.
+    pub fn declare(&mut self, name: &str, dead_letter_queue: Option<&str>, workload: &Workload) -> Result<(), Fault> {
         let durable = workload.durable.is_some();
         let mut declare = queue::Declare { queue: name.into(), durable, exclusive: !durable, ..Default::default() };
+        let mut set = |name: &str, value| _ = declare.arguments.insert(name.into(), value);
         if workload.durable == Some(Durability::Quorum) {
-            declare.arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+            set("x-queue-type", AMQPValue::LongString("quorum".into()));
         }
-        self.ask(AMQPClass::Queue(queue::AMQPMethod::Declare(declare)))?;
-
-        for filter in filters {
-            let routing_key = key_for(filter).into();
-            let bind = queue::Bind { queue: name.into(), exchange: EXCHANGE.into(), routing_key, ..Default::default() };
-            self.ask(AMQPClass::Queue(queue::AMQPMethod::Bind(bind)))?;
+        if let Some(levels) = workload.features.priorities {
+            set("x-max-priority", AMQPValue::LongInt(i32::from(levels) - 1));
         }
+        if let Some((queue, ttl_ms)) = dead_letter_queue.zip(workload.features.ttl_ms) {
+            set("x-message-ttl", AMQPValue::LongInt(ttl_ms));
+            set("x-dead-letter-exchange", AMQPValue::LongString("".into()));
+            set("x-dead-letter-routing-key", AMQPValue::LongString(queue.into()));
+        }
+        self.ask(AMQPClass::Queue(queue::AMQPMethod::Declare(declare))).map(drop)
+    }
 
+    pub fn declare_exclusive(&mut self, name: &str) -> Result<(), Fault> {
+        let declare = queue::Declare { queue: name.into(), exclusive: true, ..Default::default() };
+        self.ask(AMQPClass::Queue(queue::AMQPMethod::Declare(declare))).map(drop)
+    }
+
+    pub fn bind(&mut self, name: &str, filter: &str, workload: &Workload) -> Result<(), Fault> {
+        let Route { exchange, key, headers } = Route::of(filter, workload);
+        let bind = queue::Bind {
+            queue: name.into(),
+            exchange: exchange.into(),
+            routing_key: key.into(),
+            arguments: headers.unwrap_or_default(),
+            nowait: false,
+        };
+        self.ask(AMQPClass::Queue(queue::AMQPMethod::Bind(bind))).map(drop)
+    }
+
+    pub fn consume(&mut self, name: &str, workload: &Workload) -> Result<(), Fault> {
         let no_ack = workload.qos == 0;
         if !no_ack {
             // Room for every window that feeds this queue, so that prefetch is never the limit.

@@ -76,18 +76,18 @@ impl SubscriberCodec for Consumer {
 }
 
 #[inline]
-fn delivery_tag(deliver_arguments: &[u8]) -> Option<[u8; 8]> {
+pub fn delivery_tag(deliver_arguments: &[u8]) -> Option<[u8; 8]> {
     let (&consumer_tag_bytes, rest) = deliver_arguments.split_first()?;
     rest.get(usize::from(consumer_tag_bytes)..)?.first_chunk().copied()
 }
 
 #[inline]
-fn body_size(content_header: &[u8]) -> Option<usize> {
+pub fn body_size(content_header: &[u8]) -> Option<usize> {
     let after_class_and_weight = content_header.get(4..)?;
     u64::from_be_bytes(*after_class_and_weight.first_chunk()?).try_into().ok()
 }
 
-fn acknowledge_through(tag: [u8; 8], out: &mut Vec<u8>) {
+pub fn acknowledge_through(tag: [u8; 8], out: &mut Vec<u8>) {
     const MULTIPLE: u8 = 1;
     frame::write_head(METHOD, BASIC_ACK.len() + tag.len() + 1, out);
     out.extend_from_slice(&BASIC_ACK);

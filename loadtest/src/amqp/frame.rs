@@ -76,7 +76,13 @@ impl<'a> Frame<'a> {
 
     /// For a frame that the caller has no use for.
     pub fn ignore_if_harmless(&self) -> Result<(), Fault> {
-        if self.kind == HEARTBEAT { Ok(()) } else { self.method().and(Err(OUT_OF_PLACE)) }
+        if self.kind == HEARTBEAT {
+            return Ok(());
+        }
+        match self.method()? {
+            AMQPClass::Connection(connection::AMQPMethod::CloseOk(_)) => Err(Fault::Closed),
+            _ => Err(OUT_OF_PLACE),
+        }
     }
 }
 
@@ -85,6 +91,11 @@ impl<'a> Frame<'a> {
 pub fn write_head(kind: u8, payload_bytes: usize, out: &mut Vec<u8>) {
     let ([high, low], [a, b, c, d]) = (CHANNEL.to_be_bytes(), (payload_bytes as u32).to_be_bytes());
     out.extend_from_slice(&[kind, high, low, a, b, c, d]);
+}
+
+pub fn encode_publish(exchange: &str, routing_key: &str) -> Result<Vec<u8>, Fault> {
+    let publish = basic::Publish { exchange: exchange.into(), routing_key: routing_key.into(), ..Default::default() };
+    encode(&AMQPFrame::Method(CHANNEL, AMQPClass::Basic(basic::AMQPMethod::Publish(publish))))
 }
 
 pub fn encode(frame: &AMQPFrame) -> Result<Vec<u8>, Fault> {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use amq_protocol::frame::{AMQPContentHeader, AMQPFrame};
-use amq_protocol::protocol::{AMQPClass, basic};
+use amq_protocol::protocol::basic;
 
 use super::frame::{self, BASIC_ACK, BODY, CHANNEL, CLOSE_FRAME, END, Frame, HEARTBEAT_FRAME, MALFORMED};
-use super::{EXCHANGE, key_for};
+use super::route::Route;
 use crate::client::{Codec, PublisherCodec};
 use crate::error::Fault;
+use crate::names::Names;
 use crate::stamp::{self, Stamp};
 use crate::workload::Workload;
 
@@ -19,7 +20,7 @@ const PERSISTENT: u8 = 2;
 
 pub struct Publisher {
     index: u32,
-    /// For each routing key, everything up to the first byte of the payload.
+    /// For each route and priority, everything up to the first byte of the payload.
     heads: Vec<Vec<u8>>,
     next_head: usize,
     payload_bytes: usize,
@@ -29,29 +30,34 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(
-        workload: &Workload,
-        index: u32,
-        topics: impl Iterator<Item = String>,
-        frame_max: u32,
-    ) -> Result<Self, Fault> {
+    pub fn new(workload: &Workload, index: u32, names: &Names, frame_max: u32) -> Result<Self, Fault> {
         let payload_bytes = workload.payload_bytes;
         let part_bytes = payload_bytes.min(frame_max as usize - frame::OVERHEAD_BYTES);
         let mode = if workload.durable.is_some() { PERSISTENT } else { TRANSIENT };
-        let properties = basic::AMQPProperties::default().with_delivery_mode(mode);
-        let header = AMQPContentHeader { class_id: BASIC_CLASS, body_size: payload_bytes as u64, properties };
-        let header = frame::encode(&AMQPFrame::Header(CHANNEL, header))?;
+        let mut shared = basic::AMQPProperties::default().with_delivery_mode(mode);
+        if workload.features.rpc {
+            let reply_queue = names.subscriber(index % workload.groups());
+            shared = shared.with_reply_to(reply_queue.into()).with_correlation_id(names.publisher(index).into());
+        }
 
-        let encode_head = |topic: String| {
-            let routing_key = key_for(&topic).into();
-            let publish = basic::Publish { exchange: EXCHANGE.into(), routing_key, ..Default::default() };
-            let method = AMQPClass::Basic(basic::AMQPMethod::Publish(publish));
-            let mut head = frame::encode(&AMQPFrame::Method(CHANNEL, method))?;
-            head.extend_from_slice(&header);
-            frame::write_head(BODY, part_bytes, &mut head);
-            Ok(head)
-        };
-        let heads = topics.map(encode_head).collect::<Result<_, Fault>>()?;
+        let mut heads = Vec::new();
+        for Route { exchange, key, headers } in names.topics(index).map(|topic| Route::of(&topic, workload)) {
+            // Innermost, so that a message's priority follows from its sequence number.
+            for priority in 0..workload.features.priorities.unwrap_or(1) {
+                let mut properties = shared.clone();
+                if let Some(headers) = &headers {
+                    properties = properties.with_headers(headers.clone());
+                }
+                if workload.features.priorities.is_some() {
+                    properties = properties.with_priority(priority);
+                }
+                let header = AMQPContentHeader { class_id: BASIC_CLASS, body_size: payload_bytes as u64, properties };
+                let mut head = frame::encode_publish(exchange, &key)?;
+                head.extend(frame::encode(&AMQPFrame::Header(CHANNEL, header))?);
+                frame::write_head(BODY, part_bytes, &mut head);
+                heads.push(head);
+            }
+        }
         let confirms = (workload.qos > 0).then(Confirms::default);
         Ok(Self { index, heads, next_head: 0, payload_bytes, part_bytes, confirms })
     }

@@ -4,12 +4,13 @@ use crate::error::Fault;
 
 pub const CONNACK: u8 = 0x20;
 pub const PUBLISH: u8 = 0x30;
+pub const RETAIN: u8 = 0x01;
 pub const PUBACK: u8 = 0x40;
 pub const PUBREC: u8 = 0x50;
 pub const PUBREL: u8 = 0x62;
 pub const PUBCOMP: u8 = 0x70;
 pub const SUBACK: u8 = 0x90;
-const PINGRESP: u8 = 0xd0;
+pub const PINGRESP: u8 = 0xd0;
 const DISCONNECT: u8 = 0xe0;
 
 pub const PING_REQUEST: &[u8] = &[0xc0, 0];
@@ -17,6 +18,14 @@ pub const NORMAL_DISCONNECT: &[u8] = &[DISCONNECT, 0];
 /// Reason codes from this one up are failures.
 pub const FIRST_FAILURE: u8 = 0x80;
 pub const MALFORMED: Fault = Fault::Unexpected("a malformed MQTT packet");
+
+/// With their length: a content type, correlation data and three user properties.
+pub const SAMPLE_PROPERTIES: &[u8] = b"\x57\
+    \x03\0\x10application/json\
+    \x09\0\x100123456789abcdef\
+    \x26\0\x04site\0\x06berlin\
+    \x26\0\x04unit\0\x07celsius\
+    \x26\0\x08firmware\0\x057.1.0";
 
 pub struct Packet<'a> {
     pub first_byte: u8,
@@ -73,12 +82,21 @@ fn read_length(input: &[u8]) -> Result<Option<(usize, &[u8])>, Fault> {
     Err(MALFORMED)
 }
 
-pub fn write_length(mut length: usize, out: &mut Vec<u8>) {
+fn write_length(mut length: usize, out: &mut Vec<u8>) {
     while length >= 0x80 {
         out.push(length as u8 | 0x80);
         length >>= 7;
     }
     out.push(length as u8);
+}
+
+/// A PUBLISH up to the end of its topic.
+pub fn publish_head(flags: u8, topic: &str, bytes_after_topic: usize) -> Vec<u8> {
+    let mut head = vec![PUBLISH | flags];
+    write_length(2 + topic.len() + bytes_after_topic, &mut head);
+    head.extend_from_slice(&(topic.len() as u16).to_be_bytes());
+    head.extend_from_slice(topic.as_bytes());
+    head
 }
 
 #[inline]
@@ -103,6 +121,8 @@ pub fn reason(code: u8) -> String {
         0x93 => "receive maximum exceeded; see --window",
         0x95 => "packet too large; see --size",
         0x97 => "quota exceeded",
+        0x9a => "retain not supported; see --retain",
+        0x9e => "shared subscriptions not supported; see --shared",
         0x9b => "QoS not supported; see --qos",
         _ => return format!("reason code {code:#04x}"),
     };

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::packet::{self, NORMAL_DISCONNECT, PING_REQUEST, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Packet};
+use super::packet::{
+    self, NORMAL_DISCONNECT, PING_REQUEST, PUBACK, PUBCOMP, PUBREC, PUBREL, Packet, RETAIN, SAMPLE_PROPERTIES,
+};
 use crate::client::{Codec, PublisherCodec};
 use crate::error::Fault;
 use crate::stamp::Stamp;
@@ -14,7 +16,7 @@ pub struct Publisher {
     heads: Vec<Vec<u8>>,
     next_head: usize,
     has_id: bool,
-    has_properties: bool,
+    properties: &'static [u8],
     payload_bytes: usize,
     receive_maximum: u16,
     acknowledged: u64,
@@ -22,21 +24,20 @@ pub struct Publisher {
 
 impl Publisher {
     pub fn new(workload: &Workload, index: u32, topics: impl Iterator<Item = String>, receive_maximum: u16) -> Self {
-        let (has_id, has_properties) = (workload.qos > 0, workload.mqtt_version == MqttVersion::V5);
-        let bytes_after_topic = 2 * usize::from(has_id) + usize::from(has_properties) + workload.payload_bytes;
-        let encode_head = |topic: String| {
-            let mut head = vec![PUBLISH | workload.qos << 1];
-            packet::write_length(2 + topic.len() + bytes_after_topic, &mut head);
-            head.extend_from_slice(&(topic.len() as u16).to_be_bytes());
-            head.extend_from_slice(topic.as_bytes());
-            head
+        let has_id = workload.qos > 0;
+        let properties: &[u8] = match workload.mqtt_version {
+            MqttVersion::V311 => &[],
+            MqttVersion::V5 if workload.features.properties => SAMPLE_PROPERTIES,
+            MqttVersion::V5 => &[0],
         };
+        let flags = workload.qos << 1 | if workload.features.retain { RETAIN } else { 0 };
+        let bytes_after_topic = 2 * usize::from(has_id) + properties.len() + workload.payload_bytes;
         Self {
             index,
-            heads: topics.map(encode_head).collect(),
+            heads: topics.map(|topic| packet::publish_head(flags, &topic, bytes_after_topic)).collect(),
             next_head: 0,
             has_id,
-            has_properties,
+            properties,
             payload_bytes: workload.payload_bytes,
             receive_maximum,
             acknowledged: 0,
@@ -64,9 +65,7 @@ impl PublisherCodec for Publisher {
                 let id = (sequence % u64::from(u16::MAX)) as u16 + 1;
                 out.extend_from_slice(&id.to_be_bytes());
             }
-            if self.has_properties {
-                out.push(0);
-            }
+            out.extend_from_slice(self.properties);
             Stamp { publisher: self.index, sequence, due_ns }.write_padded(self.payload_bytes, out);
         }
     }

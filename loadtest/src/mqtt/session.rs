@@ -3,7 +3,9 @@
 use bytes::BytesMut;
 use mqttbytes::{v4, v5};
 
-use super::packet::{self, CONNACK, FIRST_FAILURE, MALFORMED, NORMAL_DISCONNECT, Packet, SUBACK};
+use super::packet::{
+    self, CONNACK, FIRST_FAILURE, MALFORMED, NORMAL_DISCONNECT, PING_REQUEST, PINGRESP, Packet, RETAIN, SUBACK,
+};
 use crate::broker::Broker;
 use crate::connection::Connection;
 use crate::error::Fault;
@@ -60,8 +62,18 @@ impl Session {
         Ok(())
     }
 
+    /// Returns once the broker has read all of the empty messages that do it.
+    pub fn clear_retained(&mut self, topics: impl Iterator<Item = String>) -> Result<(), Fault> {
+        let no_properties: &[u8] = if self.version == MqttVersion::V5 { &[0] } else { &[] };
+        for topic in topics {
+            self.connection.out.extend(packet::publish_head(RETAIN, &topic, no_properties.len()));
+            self.connection.out.extend(no_properties);
+        }
+        self.ask(PING_REQUEST, PINGRESP).map(drop)
+    }
+
     pub fn disconnect(mut self) -> Result<(), Fault> {
-        self.connection.send(NORMAL_DISCONNECT)
+        self.connection.part(NORMAL_DISCONNECT, &mut [0; 256], |input| Ok(input.len()))
     }
 
     fn open(broker: &Broker, version: MqttVersion, client_id: &str, clean_session: bool) -> Result<Self, Fault> {

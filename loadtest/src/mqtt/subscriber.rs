@@ -2,18 +2,22 @@
 
 use super::packet::{
     self, MALFORMED, NORMAL_DISCONNECT, PING_REQUEST, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Packet,
+    SAMPLE_PROPERTIES,
 };
 use crate::client::{Arrivals, Codec, SubscriberCodec};
 use crate::error::Fault;
-use crate::workload::MqttVersion;
+use crate::workload::{MqttVersion, Workload};
 
 pub struct Subscriber {
     version: MqttVersion,
+    /// A broker may reorder properties or add to them, so only their size is checked.
+    min_property_bytes: usize,
 }
 
 impl Subscriber {
-    pub fn new(version: MqttVersion) -> Self {
-        Self { version }
+    pub fn new(workload: &Workload) -> Self {
+        let min_property_bytes = if workload.features.properties { SAMPLE_PROPERTIES.len() } else { 0 };
+        Self { version: workload.mqtt_version, min_property_bytes }
     }
 
     /// Returns the payload.
@@ -34,7 +38,10 @@ impl Subscriber {
         };
         match self.version {
             MqttVersion::V311 => Ok(rest),
-            MqttVersion::V5 => packet::skip_properties(rest),
+            MqttVersion::V5 => match packet::skip_properties(rest)? {
+                payload if rest.len() - payload.len() >= self.min_property_bytes => Ok(payload),
+                _ => Err(Fault::Unexpected("a message without the properties that it was published with")),
+            },
         }
     }
 }

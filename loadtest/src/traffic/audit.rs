@@ -40,25 +40,31 @@ pub struct Credit {
     pub copies: u64,
 }
 
-/// What one subscriber has had from each publisher that feeds it.
+/// What one subscriber, or the members of one shared subscription, have had from each publisher that feeds them.
 pub struct Ledger {
     group: u32,
     groups: u32,
-    streams: Vec<Stream>,
+    streams: Vec<Feed>,
+    priorities: u64,
 }
 
 impl Ledger {
     pub fn new(workload: &Workload, group: u32) -> Self {
         let groups = workload.groups();
         let publishers = (group..workload.publishers).step_by(groups as usize);
-        Self { group, groups, streams: publishers.map(|_| Stream::default()).collect() }
+        let priorities = workload.features.priorities.unwrap_or(1);
+        let feed = |_| match usize::from(priorities) * (workload.fanout / workload.copies()) as usize {
+            1 => Feed::Ordered(Stream::default()),
+            lanes => Feed::Interleaved(Lanes { next: vec![0; lanes], ..Lanes::default() }),
+        };
+        Self { group, groups, streams: publishers.map(feed).collect(), priorities: priorities.into() }
     }
 
     pub fn expecting_nothing() -> Self {
-        Self { group: 0, groups: 1, streams: Vec::new() }
+        Self { group: 0, groups: 1, streams: Vec::new(), priorities: 1 }
     }
 
-    pub fn check(&mut self, stamps: &[Stamp], findings: &mut Findings, credits: &mut Vec<Credit>) {
+    pub fn check(&mut self, member: usize, stamps: &[Stamp], findings: &mut Findings, credits: &mut Vec<Credit>) {
         for batch in stamps.chunk_by(|a, b| a.publisher == b.publisher) {
             let publisher = batch[0].publisher;
             let stream = self.streams.get_mut((publisher / self.groups) as usize);
@@ -66,16 +72,63 @@ impl Ledger {
                 findings.stray += batch.len() as u64;
                 continue;
             };
-            let before = stream.next;
-            batch.iter().for_each(|stamp| stream.check(stamp.sequence, findings));
-            // Skipped messages earn credit too, or every loss would shrink the window for good.
-            credits.push(Credit { publisher, copies: stream.next - before });
+            let copies = match stream {
+                Feed::Ordered(stream) => {
+                    let before = stream.next;
+                    batch.iter().for_each(|stamp| stream.check(stamp.sequence, findings));
+                    // Skipped messages earn credit too, or every loss would shrink the window for good.
+                    stream.next - before
+                }
+                Feed::Interleaved(lanes) => {
+                    let before = findings.delivered;
+                    for Stamp { sequence, .. } in batch {
+                        // Only AMQP has priorities and only MQTT has members, so one of the two is zero.
+                        lanes.check(member + (sequence % self.priorities) as usize, *sequence, findings);
+                    }
+                    findings.delivered - before
+                }
+            };
+            credits.push(Credit { publisher, copies });
         }
     }
 }
 
+enum Feed {
+    Ordered(Stream),
+    Interleaved(Lanes),
+}
+
+/// A publisher's messages where order holds only within each priority, or for each member of a shared subscription.
 #[derive(Default)]
-struct Stream {
+struct Lanes {
+    next: Vec<u64>,
+    /// A bit for each message, by blocks of 64. Blocks before `first_open_block` are complete, and dropped.
+    seen: BTreeMap<u64, u64>,
+    first_open_block: u64,
+}
+
+impl Lanes {
+    fn check(&mut self, lane: usize, sequence: u64, findings: &mut Findings) {
+        let (block, bit) = (sequence / 64, 1 << (sequence % 64));
+        let bits = (block >= self.first_open_block).then(|| self.seen.entry(block).or_default());
+        let Some(bits) = bits.filter(|bits| **bits & bit == 0) else {
+            findings.duplicated += 1;
+            return;
+        };
+        *bits |= bit;
+        while self.seen.first_key_value() == Some((&self.first_open_block, &u64::MAX)) {
+            self.seen.pop_first();
+            self.first_open_block += 1;
+        }
+        findings.delivered += 1;
+        findings.out_of_order += u64::from(sequence < self.next[lane]);
+        self.next[lane] = self.next[lane].max(sequence + 1);
+    }
+}
+
+/// Messages that should arrive in the order of their numbers.
+#[derive(Default)]
+pub struct Stream {
     next: u64,
     /// Start and end of each run of skipped numbers: what tells a late message from a repeated one.
     gaps: BTreeMap<u64, u64>,
@@ -83,7 +136,7 @@ struct Stream {
 
 impl Stream {
     #[inline]
-    fn check(&mut self, sequence: u64, findings: &mut Findings) {
+    pub fn check(&mut self, sequence: u64, findings: &mut Findings) {
         if sequence >= self.next {
             if sequence > self.next {
                 self.gaps.insert(self.next, sequence);
@@ -121,10 +174,23 @@ mod tests {
             .map(|(publisher, sequence)| Stamp { publisher, sequence, due_ns: 0 });
         let (mut findings, mut credits) = (Findings::new(), Vec::new());
 
-        Ledger::new(&workload, 1).check(&stamps, &mut findings, &mut credits);
+        Ledger::new(&workload, 1).check(0, &stamps, &mut findings, &mut credits);
 
         let Findings { delivered, duplicated, out_of_order, stray, .. } = findings;
         assert_eq!((delivered, duplicated, out_of_order, stray), (4, 2, 2, 2));
         assert_eq!(credits, [Credit { publisher: 1, copies: 5 }]);
+    }
+
+    #[test]
+    fn order_holds_within_a_priority_and_not_across_them() {
+        let mut workload = Workload::custom(Protocol::Amqp);
+        workload.features.priorities = Some(2);
+        let sequences = (1..100).step_by(2).chain((0..100).step_by(2)).chain([5, 99, 102, 100]);
+        let stamps: Vec<_> = sequences.map(|sequence| Stamp { publisher: 0, sequence, due_ns: 0 }).collect();
+        let mut findings = Findings::new();
+
+        Ledger::new(&workload, 0).check(0, &stamps, &mut findings, &mut Vec::new());
+
+        assert_eq!((findings.delivered, findings.duplicated, findings.out_of_order), (102, 2, 1));
     }
 }

@@ -17,6 +17,8 @@ pub struct Board {
     started: Instant,
     pub measure_from_ns: u64,
     pub publish_until_ns: u64,
+    /// Publishing goes on past its time while this is set.
+    prolonged: AtomicBool,
     stopped: AtomicBool,
     desks: Vec<Desk>,
 }
@@ -40,7 +42,7 @@ pub struct Totals {
 
 impl Totals {
     pub fn owed(&self, workload: &Workload) -> u64 {
-        self.published * u64::from(workload.fanout)
+        self.published * u64::from(workload.copies())
     }
 
     pub fn undelivered(&self, workload: &Workload) -> u64 {
@@ -64,6 +66,7 @@ impl Board {
             started: Instant::now(),
             measure_from_ns: schedule.warmup.as_nanos() as u64,
             publish_until_ns: (schedule.warmup + schedule.duration).as_nanos() as u64,
+            prolonged: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
         })
     }
@@ -74,6 +77,14 @@ impl Board {
 
     pub fn threads(&self) -> usize {
         self.desks.len()
+    }
+
+    pub fn prolong(&self, prolonged: bool) {
+        self.prolonged.store(prolonged, Ordering::Relaxed);
+    }
+
+    pub fn is_prolonged(&self) -> bool {
+        self.prolonged.load(Ordering::Relaxed)
     }
 
     pub fn stop(&self) {

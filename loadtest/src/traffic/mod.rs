@@ -2,6 +2,7 @@
 
 mod audit;
 mod board;
+mod churn;
 mod pacer;
 mod publisher;
 mod referee;
@@ -19,11 +20,12 @@ use crate::error::Error;
 use crate::report::{Checks, Generator, Latency, TrafficReport};
 use crate::setup::Setup;
 use crate::workload::Workload;
-use audit::{Findings, Ledger};
+use audit::Ledger;
+pub use audit::{Findings, Stream};
 use board::Board;
 use publisher::Publisher;
 use referee::Observation;
-use worker::{Crew, Subscriber, Summary, Worker};
+use worker::{Crew, Summary, Worker};
 
 /// A thread this busy had no time left to send faster.
 const SATURATED_SHARE: f64 = 0.9;
@@ -37,13 +39,14 @@ pub struct Schedule {
     pub threads: usize,
 }
 
-pub fn measure(setup: &mut Setup, schedule: Schedule) -> Result<TrafficReport, Error> {
+pub fn measure(setup: &Setup, schedule: Schedule) -> Result<TrafficReport, Error> {
     let Setup { broker, workload, progress, .. } = *setup;
     let threads = schedule.threads.min(workload.publishers.max(workload.subscribers) as usize);
     let crews = connect(setup, threads)?;
     let no_event_loop = Error::system("start an event loop");
     let polls = (0..threads).map(|_| Poll::new()).collect::<Result<Vec<_>, _>>().map_err(&no_event_loop)?;
     let board = &Board::new(&polls, schedule).map_err(&no_event_loop)?;
+    board.prolong(workload.features.churn.is_some());
 
     thread::scope(|scope| {
         let spawn = |(index, (crew, poll))| {
@@ -57,16 +60,29 @@ pub fn measure(setup: &mut Setup, schedule: Schedule) -> Result<TrafficReport, E
         let workers = crews.into_iter().zip(polls).enumerate().map(spawn).collect::<Result<Vec<_>, _>>();
         let workers = workers.inspect_err(|_| board.stop()).map_err(&no_event_loop)?;
 
+        let churn = workload.features.churn.map(|queues| {
+            scope.spawn(move || {
+                let churn = churn::run(setup, queues, board).inspect_err(|_| board.stop());
+                board.prolong(false);
+                churn.map_err(|fault| Error::Client { client: "AMQP queue churn".into(), fault })
+            })
+        });
+
         let observation = referee::watch(board, broker, workload, progress);
         board.stop();
         let summaries = workers.into_iter().map(|worker| worker.join().expect("an event loop panicked"));
         let summaries = summaries.collect::<Result<Vec<_>, _>>()?;
-        Ok(report(workload, board, &observation?, &summaries))
+        let churn = churn.map(|churn| churn.join().expect("the queue churn panicked")).transpose()?;
+        let observation = observation?;
+        // A stall cuts the churn short, which leaves its rate meaningless.
+        let churn = churn.filter(|_| !observation.stalled);
+        Ok(TrafficReport { churn, ..report(workload, board, &observation, &summaries) })
     })
 }
 
 /// Client `n` of either kind goes to thread `n % threads`, which keeps a pair together.
-fn connect(setup: &mut Setup, threads: usize) -> Result<Vec<Crew>, Error> {
+/// The members of a shared subscription follow the first of them.
+fn connect(setup: &Setup, threads: usize) -> Result<Vec<Crew>, Error> {
     let Setup { workload, progress, .. } = *setup;
     let mut crews: Vec<Crew> = (0..threads).map(|_| Crew::default()).collect();
 
@@ -74,14 +90,20 @@ fn connect(setup: &mut Setup, threads: usize) -> Result<Vec<Crew>, Error> {
         progress.begin("subscribing to unmatched filters", 1);
         let filters: Vec<_> = (0..workload.unmatched_filters).map(|n| setup.names.unmatched_filter(n)).collect();
         let client = setup.subscriber(workload.subscribers, &filters)?;
-        crews[0].subscribers.push(Subscriber { client, ledger: Ledger::expecting_nothing() });
+        crews[0].enlist(vec![client], Ledger::expecting_nothing());
     }
     progress.begin("connecting", u64::from(workload.subscribers + workload.publishers));
-    for index in 0..workload.subscribers {
-        let group = index % workload.groups();
-        let client = setup.subscriber(index, &[setup.names.group_filter(group)])?;
-        crews[index as usize % threads].subscribers.push(Subscriber { client, ledger: Ledger::new(workload, group) });
-        progress.step();
+    let ledgers = workload.groups() * workload.copies();
+    for first in 0..ledgers {
+        let (crew, group) = (&mut crews[first as usize % threads], first % workload.groups());
+        // Replies come through the default exchange, and need no binding.
+        let filter = (!workload.features.rpc).then(|| setup.names.group_filter(group));
+        let indices = (first..workload.subscribers).step_by(ledgers as usize).inspect(|_| progress.step());
+        let members = indices.map(|index| setup.subscriber(index, filter.as_slice())).collect::<Result<_, _>>()?;
+        crew.enlist(members, Ledger::new(workload, group));
+        if workload.features.rpc {
+            crew.enlist(vec![setup.responder(group)?], Ledger::expecting_nothing());
+        }
     }
     for index in 0..workload.publishers {
         crews[index as usize % threads].publishers.push(Publisher::new(setup.publisher(index)?, index, workload));
@@ -116,6 +138,7 @@ fn report(workload: &Workload, board: &Board, seen: &Observation, summaries: &[S
             stalled: seen.stalled,
         },
         generator: generator(workload, summaries),
+        churn: None,
     }
 }
 

@@ -1,19 +1,16 @@
 //! One publisher's window: how much it may send now.
 
 use super::pacer::Timetable;
-use crate::client::{Client, PublisherCodec};
+use crate::client::{BATCH_BYTES, Client, PublisherCodec};
 use crate::connection::Reading;
 use crate::error::{Error, Fault};
 use crate::workload::Workload;
-
-/// Payload encoded for one write. It bounds the out buffer, and keeps it in the CPU's cache.
-const BATCH_BYTES: usize = 128 << 10;
 
 pub struct Publisher {
     pub client: Client<dyn PublisherCodec>,
     pub index: u32,
     window: u64,
-    fanout: u64,
+    copies: u64,
     max_batch: u64,
     timetable: Option<Timetable>,
     /// Messages whose time has come, at a fixed rate.
@@ -28,7 +25,7 @@ impl Publisher {
             client,
             index,
             window: workload.window.into(),
-            fanout: workload.fanout.into(),
+            copies: workload.copies().into(),
             max_batch: BATCH_BYTES.div_ceil(workload.payload_bytes) as u64,
             timetable: workload.rate.map(|rate| Timetable { rate, publishers: workload.publishers }),
             due: 0,
@@ -51,7 +48,7 @@ impl Publisher {
 
     /// How many messages it may send now.
     pub fn room(&self) -> u64 {
-        let mut limit = self.credited_copies / self.fanout + self.window;
+        let mut limit = self.credited_copies / self.copies + self.window;
         if let Some(acknowledged) = self.client.codec.acknowledged() {
             limit = limit.min(acknowledged + self.window.min(self.client.codec.max_unacknowledged().into()));
         }

@@ -32,7 +32,11 @@ pub fn watch(board: &Board, broker: &Broker, workload: &Workload, progress: &Pro
 
     let cpu_time = || broker.process.and_then(Process::cpu_time);
     let (cpu_before, from_ns, delivered_before) = (cpu_time(), board.now_ns(), board.totals().delivered);
-    let stalled = !referee.wait_until(board.publish_until_ns, "measuring")?;
+    let mut stalled = !referee.wait_until(board.publish_until_ns, "measuring")?;
+    while !stalled && board.is_prolonged() {
+        referee.pause(CHECK_INTERVAL)?;
+        stalled = referee.is_stalled();
+    }
     let observation = Observation {
         elapsed: Duration::from_nanos(board.now_ns() - from_ns),
         deliveries: board.totals().delivered - delivered_before,

@@ -83,6 +83,7 @@ fn serve(mut socket: TcpStream, relay: &Mutex<Relay>, vice: Vice) -> std::io::Re
                 }
             }
             Packet::PubRel(release) => v4::PubComp::new(release.pkid).write(&mut answer),
+            Packet::Disconnect => return Ok(()),
             _ => continue,
         }
         .unwrap();

@@ -11,13 +11,12 @@ use super::board::{Board, Totals, WAKE_TOKEN};
 use super::pacer::{Pacer, Timetable};
 use super::publisher::Publisher;
 use crate::client::{Arrivals, Client, SubscriberCodec};
-use crate::connection::Reading;
+use crate::connection::{READ_BYTES, Reading};
 use crate::error::Error;
 use crate::interrupt::CHECK_INTERVAL;
 use crate::process::thread_busy_time;
 use crate::workload::Workload;
 
-const READ_BYTES: usize = 256 << 10;
 const EVENTS_PER_TURN: usize = 1024;
 /// Keeps the loop reading even at a rate that it can never catch up with.
 const DUE_PER_TURN: usize = 16_384;
@@ -30,11 +29,22 @@ const KEEP_ALIVE_INTERVAL_NS: u64 = 10_000_000_000;
 pub struct Crew {
     pub publishers: Vec<Publisher>,
     pub subscribers: Vec<Subscriber>,
+    ledgers: Vec<Ledger>,
+}
+
+impl Crew {
+    /// Adds the subscribers that answer for one ledger between them.
+    pub fn enlist(&mut self, members: Vec<Client<dyn SubscriberCodec>>, ledger: Ledger) {
+        let subscriber = |(member, client)| Subscriber { client, ledger: self.ledgers.len(), member };
+        self.subscribers.extend(members.into_iter().enumerate().map(subscriber));
+        self.ledgers.push(ledger);
+    }
 }
 
 pub struct Subscriber {
-    pub client: Client<dyn SubscriberCodec>,
-    pub ledger: Ledger,
+    client: Client<dyn SubscriberCodec>,
+    ledger: usize,
+    member: usize,
 }
 
 pub struct Summary {
@@ -169,7 +179,9 @@ impl<'a> Worker<'a> {
                 self.phase = Phase::Measuring { from_ns: now_ns, busy_before: thread_busy_time() };
                 self.pacer.iter_mut().for_each(Pacer::forget_lateness);
             }
-            Phase::Measuring { from_ns, busy_before } if now_ns >= self.board.publish_until_ns => {
+            Phase::Measuring { from_ns, busy_before }
+                if now_ns >= self.board.publish_until_ns && !self.board.is_prolonged() =>
+            {
                 let busy_ns = thread_busy_time().saturating_sub(busy_before).as_nanos();
                 self.phase = Phase::Draining { busy_share: busy_ns as f64 / (now_ns - from_ns).max(1) as f64 };
             }
@@ -212,7 +224,7 @@ impl<'a> Worker<'a> {
     }
 
     fn read_deliveries(&mut self, slot: usize) -> Result<Reading, Error> {
-        let Subscriber { client, ledger } = &mut self.crew.subscribers[slot];
+        let Subscriber { client, ledger, member } = &mut self.crew.subscribers[slot];
         let Client { connection, codec, .. } = client;
         let reading =
             connection.read(&mut self.scratch, |input, out| codec.handle_input(input, out, &mut self.arrivals));
@@ -221,7 +233,7 @@ impl<'a> Worker<'a> {
         if !matches!(self.phase, Phase::WarmingUp) {
             self.findings.record_latencies(&self.arrivals.stamps, self.board.now_ns());
         }
-        ledger.check(&self.arrivals.stamps, &mut self.findings, &mut self.credits);
+        self.crew.ledgers[*ledger].check(*member, &self.arrivals.stamps, &mut self.findings, &mut self.credits);
         self.arrivals.stamps.clear();
         client.flush()?;
         self.apply_credits()?;

@@ -1,0 +1,85 @@
+//! Broker features that a workload may use beyond plain publishing and subscribing.
+
+use clap::{Args, value_parser};
+use serde::Serialize;
+
+use crate::workload::{MqttVersion, Protocol, Workload};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Args, Serialize)]
+#[command(next_help_heading = "Features (each flag also adds to a named workload)")]
+pub struct Features {
+    /// MQTT 5 messages carry a content type, correlation data and three user properties
+    #[arg(long)]
+    pub properties: bool,
+    /// MQTT publishes are retained, and cleared afterwards
+    #[arg(long)]
+    pub retain: bool,
+    /// Each group of --fanout MQTT subscribers splits its messages through $share
+    #[arg(long)]
+    pub shared: bool,
+    /// AMQP queues have this many priorities, which messages take in turn
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(2..))]
+    pub priorities: Option<u8>,
+    /// AMQP messages expire after this many milliseconds, into a dead-letter queue that is consumed
+    #[arg(long, value_name = "MS", value_parser = value_parser!(i32).range(0..))]
+    pub ttl_ms: Option<i32>,
+    /// AMQP messages are routed by their headers
+    #[arg(long)]
+    pub headers: bool,
+    /// AMQP messages are requests, and what is measured is their replies
+    #[arg(long)]
+    pub rpc: bool,
+    /// Declare, bind and then delete this many AMQP queues while the traffic flows
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub churn: Option<u32>,
+}
+
+impl Features {
+    pub fn added_to(self, base: Self) -> Self {
+        Self {
+            properties: self.properties || base.properties,
+            retain: self.retain || base.retain,
+            shared: self.shared || base.shared,
+            priorities: self.priorities.or(base.priorities),
+            ttl_ms: self.ttl_ms.or(base.ttl_ms),
+            headers: self.headers || base.headers,
+            rpc: self.rpc || base.rpc,
+            churn: self.churn.or(base.churn),
+        }
+    }
+
+    /// The flags in use, each with the protocol that it needs on both sides.
+    pub fn flags(self) -> impl Iterator<Item = (String, Protocol)> {
+        use Protocol::{Amqp, Mqtt};
+        [
+            self.properties.then(|| ("--properties".into(), Mqtt)),
+            self.retain.then(|| ("--retain".into(), Mqtt)),
+            self.shared.then(|| ("--shared".into(), Mqtt)),
+            self.priorities.map(|levels| (format!("--priorities {levels}"), Amqp)),
+            self.ttl_ms.map(|ttl_ms| (format!("--ttl-ms {ttl_ms}"), Amqp)),
+            self.headers.then(|| ("--headers".into(), Amqp)),
+            self.rpc.then(|| ("--rpc".into(), Amqp)),
+            self.churn.map(|queues| (format!("--churn {queues}"), Amqp)),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// Why they do not fit the rest of the workload, if they do not.
+    pub fn flaw(self, workload: &Workload) -> Option<String> {
+        for (flag, protocol) in self.flags() {
+            if workload.from != protocol || workload.to != protocol {
+                return Some(format!("{flag} needs {protocol} on both sides (see --from and --to)"));
+            } else if workload.idle > 0 || workload.backlog.is_some() {
+                return Some(format!("{flag} does not go with --idle or --backlog"));
+            }
+        }
+        if self.properties && workload.mqtt_version != MqttVersion::V5 {
+            Some("--properties needs --mqtt-version 5".into())
+        } else if self.rpc && workload.fanout > 1 {
+            Some("--rpc has one reply for each request, so --fanout must be 1".into())
+        } else {
+            None
+        }
+    }
+}
