@@ -1,6 +1,8 @@
 """Who the HTTP API refuses: by tag, by virtual host, and by where a request comes from."""
 
+import http.client
 import re
+import select
 from pathlib import Path
 from urllib.parse import quote
 
@@ -31,7 +33,7 @@ ROUTES = {
     "GET /api/connections": TAGGED,
     "GET DELETE /api/connections/{name}": TAGGED,
     "GET /api/connections/{name}/channels": TAGGED,
-    "GET /api/connections/username/{user}": TAGGED,
+    "GET /api/connections/username/{user}": MONITORS,
     "DELETE /api/connections/username/{user}": ADMINISTRATORS,
     "GET /api/consumers": TAGGED,
     "GET /api/consumers/{vhost}": TAGGED,
@@ -43,12 +45,15 @@ ROUTES = {
     "GET /api/corelane/tap": TAGGED,
     "GET POST /api/definitions": ADMINISTRATORS,
     "GET POST /api/definitions/{vhost}": ADMINISTRATORS,
+    "GET /api/deprecated-features": TAGGED,
+    "GET /api/deprecated-features/used": TAGGED,
     "GET /api/exchanges": TAGGED,
     "GET /api/exchanges/{vhost}": TAGGED,
     "GET PUT DELETE /api/exchanges/{vhost}/{name}": TAGGED,
     "GET /api/exchanges/{vhost}/{name}/bindings/destination": TAGGED,
     "GET /api/exchanges/{vhost}/{name}/bindings/source": TAGGED,
     "POST /api/exchanges/{vhost}/{name}/publish": TAGGED,
+    "GET /api/feature-flags": TAGGED,
     "GET /api/global-parameters": POLICYMAKERS,
     "GET /api/health/checks/alarms": TAGGED,
     "GET /api/health/checks/below-node-connection-limit": TAGGED,
@@ -79,6 +84,7 @@ ROUTES = {
     "GET /api/topic-permissions": ADMINISTRATORS,
     "GET PUT DELETE /api/topic-permissions/{vhost}/{user}": ADMINISTRATORS,
     "DELETE /api/topic-permissions/{vhost}/{user}/{exchange}": ADMINISTRATORS,
+    "GET /api/user-limits": ADMINISTRATORS,
     "GET /api/users": ADMINISTRATORS,
     "POST /api/users/bulk-delete": ADMINISTRATORS,
     "GET /api/users/without-permissions": ADMINISTRATORS,
@@ -196,6 +202,18 @@ def test_another_sites_page_changes_nothing(api, headers):
 def test_malformed_credentials_get_a_challenge(api, value):
     response = api.request("GET", "whoami", headers={"Authorization": value}, auth=lambda request: request)
     assert (response.status_code, response.headers["WWW-Authenticate"].split()[0]) == (401, "Basic")
+
+
+def test_a_connection_outlives_a_refusal_whose_body_comes_late(api):
+    connection = http.client.HTTPConnection(HOST, port("HTTP_PORT"), timeout=30)
+    for _ in range(2):
+        connection.request("PUT", "/api/vhosts/unused", headers={"Content-Length": "2"})
+        assert select.select([connection.sock], [], [], 0.2)[0] == []
+        connection.send(b"{}")
+        response = connection.getresponse()
+        assert (response.status, response.will_close) == (401, False)
+        response.read()
+    connection.close()
 
 
 def test_a_body_over_the_limit_is_refused(api):

@@ -8,7 +8,7 @@ use axum::{Router, middleware};
 use corelane_io::Operator;
 
 use crate::error::{ApiError, ApiResult};
-use crate::{live, resources, visitor};
+use crate::{live, request, resources, visitor};
 
 /// The limit of a request's body, unless its route has its own.
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -54,6 +54,7 @@ impl Api {
             })
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(middleware::from_fn(visitor::guard))
+            .layer(middleware::from_fn(request::keep_connection_usable))
             .with_state(self)
     }
 }

@@ -8,10 +8,14 @@ use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corelane_core::access::{Denial, User};
 use corelane_core::{Topology, Vhost};
+use tokio::sync::Semaphore;
 
 use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 use crate::visitor::Visitor;
+
+/// Keeps wrong passwords from taking every blocking thread. A caller who leaves while waiting here costs no hash.
+static LOGIN_TURNS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
@@ -62,11 +66,6 @@ impl Caller {
         self.has(Tag::Monitoring) || self.may_enter(vhost)
     }
 
-    /// The virtual host that a path names, if the caller [may see](Self::may_see) it.
-    pub fn vhost<'t>(&self, topology: &'t Topology, name: &str) -> ApiResult<&'t Vhost> {
-        admit(topology, name, |vhost| self.may_see(vhost))
-    }
-
     /// The virtual host that a path names, if the caller [may enter](Self::may_enter) it.
     pub fn enter<'t>(&self, topology: &'t Topology, name: &str) -> ApiResult<&'t Vhost> {
         admit(topology, name, |vhost| self.may_enter(vhost))
@@ -81,7 +80,7 @@ impl Caller {
     }
 }
 
-fn admit<'t>(topology: &'t Topology, name: &str, is_allowed: impl Fn(&Vhost) -> bool) -> ApiResult<&'t Vhost> {
+pub fn admit<'t>(topology: &'t Topology, name: &str, is_allowed: impl Fn(&Vhost) -> bool) -> ApiResult<&'t Vhost> {
     match topology.find_vhost(name.as_bytes()).map(|id| topology.vhost(id)) {
         Some(vhost) if is_allowed(vhost) => Ok(vhost),
         Some(_) => Err(ApiError::not_authorised("User not authorised to access virtual host")),
@@ -108,7 +107,9 @@ impl FromRequestParts<Api> for Caller {
         let failed = || ApiError::login_failed("Not_Authorized");
         let (name, password) = basic_credentials(parts).ok_or_else(failed)?;
         let visitor = *parts.extensions.get::<Visitor>().ok_or_else(failed)?;
+        let turn = LOGIN_TURNS.acquire().await.map_err(ApiError::internal)?;
         let user = api.blocking(move |operator| {
+            let _turn = turn;
             operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
                 tracing::warn!(user = ?name, peer = %visitor.address, "refused an HTTP login: {denial}");
                 match denial {

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{self, Bytes, HttpBody};
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
 use serde::de::DeserializeOwned;
 
 use crate::error::{ApiError, ApiResult};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// The most of a body that is read before its sender has logged in.
+const SMALL_BODY_BYTES: usize = 64 << 10;
 
 /// The decoded segments that a route captures.
 pub struct Path<T>(pub T);
@@ -48,6 +52,21 @@ impl<S: Send + Sync> FromRequest<S> for Upload {
         let refused = |refusal: BytesRejection| ApiError::new(refusal.status(), "bad_request", refusal);
         in_time(async { Bytes::from_request(request, state).await.map(Self).map_err(refused) }).await
     }
+}
+
+/// An answer that leaves a body unread ends the connection, which the client may be using again by then. So a small
+/// body is read first, and the refusal of a large one announces the end.
+pub async fn keep_connection_usable(request: Request, next: Next) -> ApiResult<Response> {
+    if request.body().size_hint().upper().is_some_and(|len| len <= SMALL_BODY_BYTES as u64) {
+        let (parts, body) = request.into_parts();
+        let bytes = in_time(async { body::to_bytes(body, SMALL_BODY_BYTES).await.map_err(ApiError::bad_request) });
+        return Ok(next.run(Request::from_parts(parts, bytes.await?.into())).await);
+    }
+    let mut response = next.run(request).await;
+    if !response.status().is_success() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
 }
 
 /// Bounds the reading of a body.

@@ -22,7 +22,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::fields::{table_to_json, text};
 use crate::form::Form;
 use crate::listing::Listing;
-use crate::live::sessions::session_queues;
+use crate::live::session_queues;
 use crate::request::{Body, Path};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');

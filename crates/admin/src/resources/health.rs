@@ -8,7 +8,7 @@ use corelane_core::report::Space;
 use serde_json::{Value, json};
 
 use crate::api::Api;
-use crate::caller::{Caller, Tag};
+use crate::caller::{Administrator, Caller, Tag};
 use crate::error::ApiResult;
 use crate::request::Path;
 
@@ -29,6 +29,11 @@ pub fn routes() -> Router<Api> {
         .route("/api/cluster-name", get(cluster_name))
         .route("/api/operator-policies", get(nothing))
         .route("/api/vhost-limits", get(nothing))
+        .route("/api/vhost-limits/{vhost}", get(nothing))
+        .route("/api/user-limits", get(|Administrator(caller)| nothing(caller)))
+        .route("/api/feature-flags", get(nothing))
+        .route("/api/deprecated-features", get(nothing))
+        .route("/api/deprecated-features/used", get(nothing))
         .route("/api/parameters", get(no_parameters))
         .route("/api/global-parameters", get(no_parameters))
 }
