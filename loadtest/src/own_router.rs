@@ -16,6 +16,9 @@ use crate::interrupt::CHECK_INTERVAL;
 use crate::process::Process;
 
 const LOG_FILE: &str = "router.log";
+/// In a router's own container these are set for that router, and would shut the bench out of this one.
+const FOREIGN_SETTINGS: [&str; 6] =
+    ["CONFIG", "DEFINITIONS", "DEFAULT_USER", "DEFAULT_PASS", "DEFAULT_USER_FILE", "DEFAULT_PASS_FILE"];
 
 pub struct OwnRouter {
     child: Child,
@@ -48,8 +51,11 @@ impl OwnRouter {
 
     fn spawn() -> std::io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("corelane-bench-").tempdir()?;
-        let child = Command::new(std::env::current_exe()?)
-            .args(["serve", "--mqtt", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--ws", "127.0.0.1:0", "--data-dir"])
+        let mut command = Command::new(std::env::current_exe()?);
+        FOREIGN_SETTINGS.iter().for_each(|name| _ = command.env_remove(format!("CORELANE_{name}")));
+        let child = command
+            .args(["serve", "--mqtt", "127.0.0.1:0", "--amqp", "127.0.0.1:0", "--ws", "127.0.0.1:0"])
+            .args(["--http", "127.0.0.1:0", "--data-dir"])
             .arg(directory.path().join("data"))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

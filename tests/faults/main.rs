@@ -1,8 +1,11 @@
 //! Faults that other brokers have shipped, tried on the real binary over loopback. README.md lists the cases.
 #![cfg(target_os = "linux")]
 
+mod backup;
 mod bad_input;
 mod bridge;
+mod commands;
+mod configuration;
 mod disk;
 mod drivers;
 mod overload;

@@ -91,7 +91,7 @@ fn a_data_directory_of_a_newer_format_is_refused_and_left_untouched() {
 fn a_port_in_use_is_named_with_the_flag_that_moves_it() {
     let occupant = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = occupant.local_addr().unwrap().to_string();
-    for flag in ["mqtt", "amqp", "ws"] {
+    for flag in ["mqtt", "amqp", "ws", "http"] {
         let complaint = Launch::new().flag(flag, &address).complaint();
         assert!([&address, "in use", &format!("--{flag}")].iter().all(|part| complaint.contains(part)), "{complaint}");
     }

@@ -1,13 +1,15 @@
 //! The listeners: their settings, their certificates, and opening them.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
+use clap::builder::BoolishValueParser;
+use corelane_admin::HttpListener;
 use corelane_core::Protocol;
-use corelane_io::{CertificateFiles, Certificates, ClientCertificate, Listener, Transport};
+use corelane_io::{CertificateFiles, Certificates, ClientCertificate, Listener, Tls, Transport};
 
 #[derive(clap::Args)]
 pub struct ListenerOptions {
@@ -23,6 +25,9 @@ pub struct ListenerOptions {
     /// MQTT over WebSocket, on /ws and /mqtt [default: 15675, if it is free]
     #[arg(long, env = "CORELANE_WS", value_name = "ADDR", value_parser = parse_address)]
     ws: Option<Address>,
+    /// The management API and /metrics [default: 15672, if it is free]
+    #[arg(long, env = "CORELANE_HTTP", value_name = "ADDR", value_parser = parse_address)]
+    http: Option<Address>,
     /// MQTT over TLS [default with a certificate: 8883]
     #[arg(long, env = "CORELANE_MQTTS", value_name = "ADDR", value_parser = parse_address)]
     mqtts: Option<Address>,
@@ -32,6 +37,9 @@ pub struct ListenerOptions {
     /// MQTT over WebSocket over TLS [default with a certificate: 15676, if it is free]
     #[arg(long, env = "CORELANE_WSS", value_name = "ADDR", value_parser = parse_address)]
     wss: Option<Address>,
+    /// The management API over TLS [default with a certificate: 15671, if it is free]
+    #[arg(long, env = "CORELANE_HTTPS", value_name = "ADDR", value_parser = parse_address)]
+    https: Option<Address>,
     /// The server's certificate, then its intermediates, in PEM; read again when it changes
     #[arg(long, env = "CORELANE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -45,6 +53,11 @@ pub struct ListenerOptions {
     #[arg(long, env = "CORELANE_TLS_REQUIRE_CLIENT_CERT", value_name = "LISTENERS", value_delimiter = ',')]
     #[arg(ignore_case = true, requires = "tls_client_ca")]
     tls_require_client_cert: Vec<TlsListener>,
+    /// Let MQTT clients with no user name, and AMQP's EXTERNAL, log in as their certificate's common name
+    #[arg(long, env = "CORELANE_TLS_CERT_LOGIN", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    tls_cert_login: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -52,6 +65,35 @@ enum TlsListener {
     Mqtts,
     Amqps,
     Wss,
+    Https,
+}
+
+#[derive(Default)]
+pub struct Listeners {
+    pub messaging: Vec<Listener>,
+    pub http: Vec<HttpListener>,
+    pub opened: Vec<Opened>,
+}
+
+pub struct Opened {
+    pub flag: &'static str,
+    pub rabbitmq_name: &'static str,
+    pub address: SocketAddr,
+}
+
+#[derive(Clone, Copy)]
+enum Service {
+    Plain(Protocol),
+    WebSocket,
+    Http,
+}
+
+struct Planned {
+    listener: Opened,
+    service: Service,
+    tls: Option<Tls>,
+    /// Someone who runs a second router and never asked for this listener should not have to think of it.
+    is_dispensable: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -78,17 +120,55 @@ impl ListenerOptions {
         Ok(files.map(Certificates::load).transpose()?)
     }
 
-    /// Opens the listeners. Each comes with the name of its flag.
-    pub fn open(&self, certificates: Option<&Certificates>) -> Result<Vec<(&'static str, Listener)>> {
+    pub fn certificate_login(&self) -> Result<bool> {
+        if self.tls_cert_login && self.tls_client_ca.is_none() {
+            bail!("--tls-cert-login needs the authority that signs client certificates (give it with --tls-client-ca)");
+        }
+        Ok(self.tls_cert_login)
+    }
+
+    /// All that can be known without taking a port.
+    pub fn check(&self) -> Result<()> {
+        self.plan(self.load_certificates()?.as_ref()).map(drop)
+    }
+
+    pub fn open(&self, certificates: Option<&Certificates>) -> Result<Listeners> {
+        let mut listeners = Listeners::default();
+        for Planned { listener, service, tls, is_dispensable } in self.plan(certificates)? {
+            let socket = match listen(&listener) {
+                Err(complaint) if is_dispensable => {
+                    tracing::warn!("going on without the {} listener: {complaint}", listener.flag.to_uppercase());
+                    continue;
+                }
+                outcome => outcome?,
+            };
+            listeners.opened.push(Opened { address: socket.local_addr()?, ..listener });
+            let (protocol, websocket) = match service {
+                Service::Plain(protocol) => (protocol, false),
+                Service::WebSocket => (Protocol::Mqtt, true),
+                Service::Http => {
+                    listeners.http.push(HttpListener { socket, tls });
+                    continue;
+                }
+            };
+            listeners.messaging.push(Listener { socket, protocol, transport: Transport { tls, websocket } });
+        }
+        Ok(listeners)
+    }
+
+    fn plan(&self, certificates: Option<&Certificates>) -> Result<Vec<Planned>> {
         use Protocol::{Amqp, Mqtt};
-        let mut listeners = Vec::new();
-        for (flag, given, default_port, protocol, websocket, secure) in [
-            ("mqtt", self.mqtt, 1883, Mqtt, false, None),
-            ("amqp", self.amqp, 5672, Amqp, false, None),
-            ("ws", self.ws, 15675, Mqtt, true, None),
-            ("mqtts", self.mqtts, 8883, Mqtt, false, Some(TlsListener::Mqtts)),
-            ("amqps", self.amqps, 5671, Amqp, false, Some(TlsListener::Amqps)),
-            ("wss", self.wss, 15676, Mqtt, true, Some(TlsListener::Wss)),
+        use Service::{Http, Plain, WebSocket};
+        let mut plan = Vec::new();
+        for (flag, rabbitmq_name, given, default_port, service, secure) in [
+            ("mqtt", "mqtt", self.mqtt, 1883, Plain(Mqtt), None),
+            ("amqp", "amqp", self.amqp, 5672, Plain(Amqp), None),
+            ("ws", "http/web-mqtt", self.ws, 15675, WebSocket, None),
+            ("http", "http", self.http, 15672, Http, None),
+            ("mqtts", "mqtt/ssl", self.mqtts, 8883, Plain(Mqtt), Some(TlsListener::Mqtts)),
+            ("amqps", "amqp/ssl", self.amqps, 5671, Plain(Amqp), Some(TlsListener::Amqps)),
+            ("wss", "https/web-mqtt", self.wss, 15676, WebSocket, Some(TlsListener::Wss)),
+            ("https", "https", self.https, 15671, Http, Some(TlsListener::Https)),
         ] {
             let address = match given.unwrap_or(Address::Port(default_port)) {
                 Address::Off => continue,
@@ -105,23 +185,19 @@ impl ListenerOptions {
                     Some(certificates.tls(client)?)
                 }
             };
-            let cause = match corelane_io::listen(address) {
-                Ok(socket) => {
-                    listeners.push((flag, Listener { socket, protocol, transport: Transport { tls, websocket } }));
-                    continue;
-                }
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                    "address in use (is another broker running?".into()
-                }
-                Err(error) => format!("{error} (is it an address of this machine that you may use?"),
-            };
-            let complaint = format!("cannot listen on {address}: {cause} choose one with --{flag})");
-            // Someone who runs a second router and never asked for WebSocket should not have to think of it.
-            if !websocket || given.is_some() {
-                bail!(complaint);
-            }
-            tracing::warn!("going on without WebSocket: {complaint}");
+            let is_dispensable = given.is_none() && !matches!(service, Plain(_));
+            plan.push(Planned { listener: Opened { flag, rabbitmq_name, address }, service, tls, is_dispensable });
         }
-        Ok(listeners)
+        Ok(plan)
     }
+}
+
+fn listen(&Opened { flag, address, .. }: &Opened) -> Result<TcpListener> {
+    corelane_io::listen(address).map_err(|error| {
+        let cause = match error.kind() {
+            ErrorKind::AddrInUse => "address in use (is another broker running?".into(),
+            _ => format!("{error} (is it an address of this machine that you may use?"),
+        };
+        anyhow!("cannot listen on {address}: {cause} choose one with --{flag})")
+    })
 }

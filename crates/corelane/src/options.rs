@@ -1,13 +1,17 @@
-//! The settings of `corelane serve`. Each is a flag and an environment variable, and the flag wins.
+//! The settings of `corelane serve`. Each field here is a flag, an environment variable and a key of the file.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Result;
 use bytesize::ByteSize;
 use corelane_core::Settings;
+use corelane_core::access::Password;
 use corelane_io::Driver;
 
+use crate::first_user::FirstUserOptions;
 use crate::listeners::ListenerOptions;
+use crate::logging;
 
 const LEAST_MEMORY: ByteSize = ByteSize::mib(32);
 const LEAST_DISK: ByteSize = ByteSize::mib(16);
@@ -16,6 +20,12 @@ const LARGEST_MESSAGE: ByteSize = ByteSize::mib(255);
 
 #[derive(clap::Args)]
 pub struct ServeOptions {
+    /// A TOML file of these settings; a flag beats the environment, which beats the file
+    #[arg(long, env = "CORELANE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Users, virtual hosts, queues and the rest to import at the start, in the JSON that RabbitMQ exports
+    #[arg(long, env = "CORELANE_DEFINITIONS", value_name = "FILE")]
+    pub definitions: Option<PathBuf>,
     /// Where messages, sessions and definitions are kept
     #[arg(long, env = "CORELANE_DATA_DIR", value_name = "DIR", default_value = "./corelane-data")]
     pub data_dir: PathBuf,
@@ -28,8 +38,13 @@ pub struct ServeOptions {
     /// The least severe lines to log: error, warn, info or debug
     #[arg(long, env = "CORELANE_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
+    /// Lines for people, or a JSON object a line
+    #[arg(long, env = "CORELANE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: logging::Format,
     #[command(flatten, next_help_heading = "Listeners")]
     pub listeners: ListenerOptions,
+    #[command(flatten, next_help_heading = "First administrator")]
+    first_user: FirstUserOptions,
     #[command(flatten, next_help_heading = "Limits")]
     pub limits: LimitOptions,
     #[command(flatten, next_help_heading = "MQTT")]
@@ -84,10 +99,11 @@ struct MqttOptions {
 }
 
 impl ServeOptions {
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self) -> Result<Settings> {
         let (limits, mqtt) = (&self.limits, &self.mqtt);
         let memory_limit = limits.memory_limit.unwrap_or_else(default_memory_limit);
-        Settings {
+        let first_user = self.first_user.credentials()?;
+        Ok(Settings {
             shards: self.shards.unwrap_or_else(|| corelane_io::default_shard_count().min(1024) as u16),
             memory_limit_bytes: memory_limit.as_u64().try_into().unwrap_or(usize::MAX),
             max_message_bytes: limits.max_message_size.as_u64() as usize,
@@ -101,7 +117,9 @@ impl ServeOptions {
             mqtt_exchange: mqtt.mqtt_exchange.clone(),
             mqtt_vhost: mqtt.mqtt_vhost.clone(),
             sys_interval_ms: mqtt.mqtt_sys_interval.as_millis() as u64,
-        }
+            first_user: first_user.map(|(name, password)| (name, Password::hash(password.as_bytes()))),
+            certificate_login: self.listeners.certificate_login()?,
+        })
     }
 }
 
@@ -145,6 +163,6 @@ fn parse_duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("give a time with its unit, such as 30s or 7d, of 100ms or more")
 }
 
-fn parse_name(text: &str) -> Result<String, &'static str> {
+pub fn parse_name(text: &str) -> Result<String, &'static str> {
     (1..=255).contains(&text.len()).then(|| text.to_owned()).ok_or("a name has 1 to 255 bytes")
 }

@@ -6,58 +6,86 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use corelane_io::Router;
+use corelane_io::{Certificates, Router};
 use corelane_store::{Directory, Options, Store};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::logging;
+use crate::config::Values;
+use crate::definitions_file::DefinitionsFile;
+use crate::listeners::{Listeners, Opened};
+use crate::logging::Log;
 use crate::options::ServeOptions;
+use crate::reload::Reloadable;
 
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(2);
 
-pub fn run(options: &ServeOptions) -> Result<()> {
-    logging::start(options.log_level);
+pub fn run(options: &ServeOptions, values: Values) -> Result<()> {
+    let log = Log::start(options.log_level, options.log_format);
     end_process_on_panic();
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     if let Err(error) = corelane_io::raise_descriptor_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
-    let settings = options.settings();
+    let settings = options.settings()?;
     let certificates = options.listeners.load_certificates()?;
+    let definitions = options.definitions.as_deref().map(DefinitionsFile::read).transpose()?;
     let directory = Directory::open(&options.data_dir)?;
-    let (flags, listeners): (Vec<_>, Vec<_>) = options.listeners.open(certificates.as_ref())?.into_iter().unzip();
-    let mut banner = format!("corelane {}\n", env!("CARGO_PKG_VERSION"));
-    for (flag, listener) in flags.iter().zip(&listeners) {
-        writeln!(banner, "  {:<7}{}", flag.to_uppercase(), listener.socket.local_addr()?)?;
-    }
+    let Listeners { messaging, http, opened } = options.listeners.open(certificates.as_ref())?;
 
     let disk_limit_bytes = options.limits.disk_limit.map(|limit| limit.as_u64());
     let store_options = Options { memory_bytes: settings.store_budget_bytes(), disk_limit_bytes, ..Options::default() };
-    let router = Router::start(settings, options.io.0, Store::open(directory, store_options)?, listeners)?;
+    let mut router = Router::start(settings, options.io.0, Store::open(directory, store_options)?, messaging)?;
     if let Some(reason) = &router.fallback_reason {
         tracing::info!("using the {} driver: {reason}", router.driver);
     }
-    let settings = &router.node.settings;
-    writeln!(banner, "  shards {}, on the {} driver", settings.shards, router.driver)?;
-    writeln!(banner, "  data   {}", options.data_dir.display())?;
-    writeln!(banner, "  memory {} at most", ByteSize(settings.memory_limit_bytes as u64))?;
-    // The router serves whether or not anyone reads this.
-    _ = writeln!(std::io::stdout(), "{banner}ready");
-
-    if let Some(certificates) = certificates.clone() {
-        std::thread::spawn(move || {
-            loop {
-                std::thread::sleep(CERTIFICATE_CHECK);
-                certificates.reload();
-            }
-        });
+    if let Some(definitions) = definitions {
+        definitions.import(&router.operator())?;
     }
-    for _ in signals.forever().take_while(|&signal| signal == SIGHUP) {
-        certificates.iter().for_each(|certificates| _ = certificates.reload());
+    router.start_accepting();
+    let api = (!http.is_empty()).then(|| corelane_admin::start(router.operator(), http, api_options(&opened)));
+    let api = api.transpose()?;
+    log.flush();
+    // The router serves whether or not anyone reads this.
+    _ = writeln!(std::io::stdout(), "{}ready", banner(options, &opened, &router)?);
+
+    certificates.iter().cloned().for_each(watch_certificates);
+    let reloadable = Reloadable { started_with: values, log: &log, certificates, operator: router.operator() };
+    signals.forever().take_while(|&signal| signal == SIGHUP).for_each(|_| reloadable.reload());
+    drop(reloadable);
+    if let Some(api) = api {
+        api.stop();
     }
     router.stop();
     Ok(())
+}
+
+fn api_options(opened: &[Opened]) -> corelane_admin::Options {
+    corelane_admin::Options {
+        node_name: format!("corelane@{}", sysinfo::System::host_name().as_deref().unwrap_or("localhost")),
+        listeners: opened.iter().map(|listener| (listener.rabbitmq_name.into(), listener.address)).collect(),
+    }
+}
+
+fn banner(options: &ServeOptions, opened: &[Opened], router: &Router) -> Result<String> {
+    let settings = &router.node.settings;
+    let mut banner = format!("corelane {}\n", env!("CARGO_PKG_VERSION"));
+    for listener in opened {
+        writeln!(banner, "  {:<7}{}", listener.flag.to_uppercase(), listener.address)?;
+    }
+    writeln!(banner, "  shards {}, on the {} driver", settings.shards, router.driver)?;
+    writeln!(banner, "  data   {}", options.data_dir.display())?;
+    writeln!(banner, "  memory {} at most", ByteSize(settings.memory_limit_bytes as u64))?;
+    Ok(banner)
+}
+
+fn watch_certificates(certificates: Certificates) {
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(CERTIFICATE_CHECK);
+            certificates.reload();
+        }
+    });
 }
 
 /// Half a router is worse than a restart.

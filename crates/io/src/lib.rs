@@ -23,6 +23,7 @@ mod transport;
 #[cfg(target_os = "linux")]
 mod uring;
 
+pub use corelane_store::Snapshot;
 pub use doorbell::Doorbell;
 pub use driver::{Driver, DriverUnavailable, UnknownDriver};
 pub use engine::{Action, Arrival, Engine, Token};

@@ -14,7 +14,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use corelane_core::access::PasswordCheck;
 use corelane_core::{LaneBatch, Millis, Node, Post, Protocol, Request, Settings, ShardId};
 use corelane_shard::{Amendment, Control, Mail, Parcel, Shard};
-use corelane_store::{Batch, Directory, Recovered, Store};
+use corelane_store::{Batch, Directory, Recovered, Snapshot, Store};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
 use crate::{
@@ -71,6 +71,8 @@ enum Letter {
 enum ControlJob {
     Requests(Vec<Request>),
     Amend(Vec<Amendment>, Sender<Result<(), String>>),
+    /// Passed on to the disk thread, which an operator must not keep alive.
+    Snapshot(Sender<io::Result<Snapshot>>),
     Stop,
 }
 
@@ -121,7 +123,7 @@ struct Postman {
 /// The control and disk threads outlive the shards, so these sends cannot fail.
 impl Post for Postman {
     fn to_store(&mut self, from: ShardId, batch: Batch) {
-        _ = self.disk.send((Some(from), batch));
+        _ = self.disk.send(DiskJob::Commit(Some(from), batch));
     }
 
     fn to_control(&mut self, requests: Vec<Request>) {
@@ -148,7 +150,7 @@ pub struct Router {
 }
 
 impl Router {
-    /// Restores what the store has, and starts to serve. With no `driver` named, takes the best that works.
+    /// Restores what the store has, and starts the threads. With no `driver` named, takes the best that works.
     pub fn start(
         settings: Settings,
         driver: Option<Driver>,
@@ -167,6 +169,7 @@ impl Router {
             (unbounded(), unbounded(), unbounded());
         let (mailboxes, turns) = (prepared.mailboxes(), AtomicUsize::new(0));
         let operator = Operator {
+            driver,
             node: node.clone(),
             reader: control.reader(),
             shards: boxes.clone(),
@@ -189,7 +192,10 @@ impl Router {
                 let disk = disk.clone();
                 move |boxes| run_control(control, &requests, (&disk, &committed), boxes)
             })?,
-            spawn("disk", &boxes, move |boxes| run_disk(store, &jobs, &control_commits, boxes))?,
+            spawn("disk", &boxes, {
+                let node = node.clone();
+                move |boxes| run_disk(store, &jobs, &control_commits, boxes, &node)
+            })?,
         ];
 
         let protocols: Arc<[Protocol]> = listeners.iter().map(|listener| listener.protocol).collect();
@@ -200,11 +206,16 @@ impl Router {
         let engines: Vec<_> = engines.collect();
         let transports: Arc<[Transport]> = listeners.iter().map(|listener| listener.transport.clone()).collect();
         let sockets = listeners.into_iter().map(|listener| listener.socket).collect();
-        let shards = prepared.start(sockets, move |index| {
+        let shards = prepared.start_without_accepting(sockets, move |index| {
             let engine = engines[index].lock().ok().and_then(|mut engine| engine.take());
             Transports::new(engine.expect("each shard starts once"), transports.clone())
         })?;
         Ok(Self { node, driver, fallback_reason, shards, operator, threads })
+    }
+
+    /// Clients wait until this is called, so that definitions can be imported first.
+    pub fn start_accepting(&mut self) {
+        self.shards.start_accepting();
     }
 
     pub fn operator(&self) -> Operator {
@@ -239,7 +250,7 @@ fn run_control(
     boxes: &Shardboxes,
 ) {
     let finish = |control: &mut Control, batch: Option<Batch>| {
-        let batch = batch.and_then(|batch| disk.send((None, batch)).ok().and(committed.recv().ok()));
+        let batch = batch.and_then(|batch| disk.send(DiskJob::Commit(None, batch)).ok().and(committed.recv().ok()));
         control.finish_step(batch, |to, notes| boxes.send(to, Letter::Mail(Mail::Control(notes))));
     };
     let mut homes = (0..boxes.boxes.len() as u16).map(ShardId).cycle();
@@ -256,6 +267,7 @@ fn run_control(
                     finish(&mut control, planned.as_mut().ok().and_then(Option::take));
                     _ = reply.send(planned.map(drop));
                 }
+                ControlJob::Snapshot(reply) => _ = disk.send(DiskJob::Snapshot(reply)),
                 ControlJob::Stop => is_stopping = true,
             }
         }

@@ -10,7 +10,7 @@ use crate::volume::Volume;
 use crate::{Disk, Error, Loss};
 
 /// Never written over, so that a blank journal can be told from an unused one.
-const MAGIC: &[u8; 16] = b"corelane journal";
+pub(crate) const MAGIC: &[u8; 16] = b"corelane journal";
 const START: u64 = MAGIC.len() as u64;
 /// The salt, the length of the operations, how much of the file was synced before this was written, and a CRC-32.
 const HEAD_BYTES: usize = 28;

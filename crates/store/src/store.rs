@@ -10,7 +10,7 @@ use crate::manifest::Manifest;
 use crate::options::Sizes;
 use crate::recent::{Recent, Source};
 use crate::volume::Volume;
-use crate::{Batch, Damage, Disk, Entry, Error, Space};
+use crate::{Batch, Damage, Disk, Entry, Error, Space, Usage};
 
 /// The steps that a commit takes for each checkpoint that it had to make itself.
 const CATCH_UP_STEPS: usize = 8;
@@ -91,6 +91,10 @@ impl<D: Disk> Store<D> {
 
     pub fn space(&self) -> Space {
         self.volume.space()
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.volume.usage()
     }
 
     /// The size of the store's files, without its reserve.

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use crate::file::File;
 use crate::options::Sizes;
-use crate::{Damage, Disk, Error, Loss, Space};
+use crate::{Damage, Directory, Disk, Error, Loss, Space, Usage};
 
 const ASIDE: &str = ".damaged";
 
@@ -225,6 +225,11 @@ impl<D: Disk> Volume<D> {
         self.space
     }
 
+    pub fn usage(&self) -> Usage {
+        let (Sizes { reserve_bytes, limit_bytes, .. }, used_bytes) = (self.sizes, self.used_bytes);
+        Usage { space: self.space, used_bytes, free_bytes: self.free_bytes, reserve_bytes, limit_bytes }
+    }
+
     /// What can still be written, the reserve included.
     pub fn room_bytes(&self) -> u64 {
         self.room_on_disk().min(self.room_under_limit())
@@ -316,6 +321,14 @@ impl<D: Disk> Volume<D> {
 
     fn failed(&self, action: &'static str, file: File, source: io::Error) -> Error {
         Error::Io { action, path: format!("{}/{file}", self.location()), source }
+    }
+}
+
+impl Volume<Directory> {
+    /// The file's name on the disk, and a handle of its own.
+    pub fn hold(&self, file: File) -> io::Result<(String, std::fs::File)> {
+        let name = &self.files[&file].name;
+        Ok((name.clone(), self.disk.open_to_read(name)?))
     }
 }
 

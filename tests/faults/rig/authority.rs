@@ -37,7 +37,7 @@ impl Authority {
     }
 
     pub fn launch(&self) -> Launch {
-        let listeners = Launch::new().flag("mqtts", "0").flag("amqps", "0").flag("wss", "0");
+        let listeners = Launch::new().on_free_ports(&["mqtts", "amqps", "wss", "https"]);
         listeners.flag("tls-cert", self.path("cert.pem")).flag("tls-key", self.path("key.pem"))
     }
 
@@ -46,7 +46,7 @@ impl Authority {
         fs::rename(self.path("next"), self.path(name)).unwrap();
     }
 
-    fn path(&self, name: &str) -> std::path::PathBuf {
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
         self.directory.path().join(name)
     }
 }

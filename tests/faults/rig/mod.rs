@@ -2,6 +2,7 @@
 
 pub mod amqp;
 pub mod authority;
+pub mod command;
 pub mod link;
 pub mod mqtt;
 pub mod numbered;

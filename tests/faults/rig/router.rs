@@ -31,12 +31,16 @@ impl Launch {
         let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let launch = Self { flags: BTreeMap::new(), shell_prelude: ":", scratch: scratch.into() };
         let data_dir = launch.data_dir();
-        launch.flag("data-dir", data_dir).flag("shards", "4").flag("mqtt", "0").flag("amqp", "0").flag("ws", "0")
+        launch.flag("data-dir", data_dir).flag("shards", "4").on_free_ports(&["mqtt", "amqp", "ws", "http"])
     }
 
     pub fn flag(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.flags.insert(name, value.into());
         self
+    }
+
+    pub fn on_free_ports(self, listeners: &[&'static str]) -> Self {
+        listeners.iter().fold(self, |launch, listener| launch.flag(listener, "0"))
     }
 
     pub fn after_shell_command(self, shell_prelude: &'static str) -> Self {
@@ -141,8 +145,12 @@ impl Router {
         self.status_bytes("VmHWM") - self.status_bytes("RssFile")
     }
 
-    pub fn stop_with(mut self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn stop_with(mut self, signal: Signal) {
+        self.signal(signal);
         assert_eq!(self.wait().code(), Some(0));
     }
 

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use corelane_core::access::{self, Denial, User};
 use corelane_core::{Node, Peer, Protocol, ShardId, Topology};
 use corelane_shard::{Amendment, Shard, TopologyReader};
+use corelane_store::Snapshot;
 use crossbeam_channel::{Sender, bounded};
 
 use super::{ControlJob, Shardboxes};
+use crate::Driver;
 
 /// Hands a socket to a shard.
 pub(super) type Door = Arc<dyn Fn(TcpStream, Peer) + Send + Sync>;
@@ -17,6 +19,7 @@ pub(super) type Door = Arc<dyn Fn(TcpStream, Peer) + Send + Sync>;
 #[derive(Clone)]
 pub struct Operator {
     pub(super) node: Arc<Node>,
+    pub(super) driver: Driver,
     pub(super) reader: TopologyReader,
     pub(super) shards: Arc<Shardboxes>,
     pub(super) control: Sender<ControlJob>,
@@ -26,6 +29,10 @@ pub struct Operator {
 impl Operator {
     pub fn node(&self) -> &Arc<Node> {
         &self.node
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.driver
     }
 
     /// Keep `read` short, and call nothing else of the operator in it: changes wait until it returns.
@@ -64,6 +71,13 @@ impl Operator {
         call: impl FnOnce(&mut Shard) -> T + Send + 'static,
     ) -> Option<T> {
         self.shards.call(shard, call).recv().ok()
+    }
+
+    /// The data directory as it is now, with everything that has been acknowledged.
+    pub fn snapshot(&self) -> io::Result<Snapshot> {
+        let (reply, outcome) = bounded(1);
+        _ = self.control.send(ControlJob::Snapshot(reply));
+        outcome.recv().unwrap_or_else(|_| Err(io::Error::other("the router is stopping")))
     }
 
     /// Ends an MQTT session, whoever owns it. False if there is none.

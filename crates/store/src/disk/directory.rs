@@ -38,6 +38,10 @@ impl Directory {
         }
     }
 
+    pub(crate) fn open_to_read(&self, name: &str) -> io::Result<File> {
+        File::open(self.path.join(name))
+    }
+
     fn file(&mut self, name: &str) -> io::Result<&File> {
         match self.open_files.iter().rposition(|(open, _)| open == name) {
             Some(at) => self.open_files[at..].rotate_left(1),

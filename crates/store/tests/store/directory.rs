@@ -45,6 +45,35 @@ fn a_new_directory_is_private_and_keeps_what_was_committed() {
 }
 
 #[test]
+fn a_snapshot_keeps_its_moment_while_the_store_replaces_its_files() {
+    let (original, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (mut store, _) = open(original.path()).unwrap();
+    let round = |store: &mut Store<Directory>, seq: u64| {
+        let mut batch = Batch::default();
+        batch.put(b"last", &seq.to_le_bytes());
+        batch.append(&[&[0; 200]], 1);
+        batch.place(LogId(1), seq, b"", true);
+        if let Some(settled) = seq.checked_sub(100) {
+            batch.settle(LogId(1), settled..settled + 1);
+        }
+        store.commit(&mut [batch]).unwrap();
+        store.maintain().unwrap();
+    };
+    (0..300).for_each(|seq| round(&mut store, seq));
+    let held = store.snapshot().unwrap().unwrap();
+    (300..900).for_each(|seq| round(&mut store, seq));
+    assert!(held.iter().any(|file| !original.path().join(&file.name).exists()));
+
+    for mut file in held {
+        std::io::copy(&mut file.contents, &mut fs::File::create(copy.path().join(file.name)).unwrap()).unwrap();
+    }
+    let (mut restored, recovered) = open(copy.path()).unwrap();
+    assert!(restored.take_damage().is_empty());
+    assert_eq!(recovered.entries[&b"last"[..]], 299u64.to_le_bytes());
+    assert_eq!((recovered.logs[0].count, recovered.logs[0].next_seq), (100, 300));
+}
+
+#[test]
 fn a_directory_in_use_is_refused() {
     let directory = tempfile::tempdir().unwrap();
     let _first = open(directory.path()).unwrap();

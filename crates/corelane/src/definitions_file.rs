@@ -1,0 +1,42 @@
+//! A definitions file on this machine.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use corelane_admin::definitions::{self, Mode, Report, Verdict};
+use corelane_io::Operator;
+
+pub struct DefinitionsFile {
+    path: PathBuf,
+    pub bytes: Vec<u8>,
+}
+
+impl DefinitionsFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let bytes = std::fs::read(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+        Ok(Self { path: path.into(), bytes })
+    }
+
+    pub fn check(&self) -> Report {
+        definitions::check(&self.bytes)
+    }
+
+    /// Leaves the passwords of users who exist.
+    pub fn import(&self, operator: &Operator) -> Result<()> {
+        let report =
+            definitions::import(operator, &self.bytes, Mode::Startup).map_err(|report| self.refusal(&report))?;
+        report.findings.iter().for_each(|finding| tracing::warn!("{}: {finding}", self.path.display()));
+        tracing::info!("imported the definitions in {}", self.path.display());
+        Ok(())
+    }
+
+    fn refusal(&self, report: &Report) -> anyhow::Error {
+        let mut refused = report.findings.iter().filter(|finding| finding.verdict == Verdict::Refused);
+        let first = refused.next().map(|finding| format!("{}: {}", finding.entry, finding.reason)).unwrap_or_default();
+        let others = match refused.count() {
+            0 => String::new(),
+            count => format!(" (and {count} more, which `corelane check --definitions` lists)"),
+        };
+        anyhow!("cannot import {}: {first}{others}", self.path.display())
+    }
+}
