@@ -100,7 +100,9 @@ def test_explain_names_what_would_stop_a_message(amqp, api, mqtt):
 def test_explain_keeps_to_the_callers_own_rights(api):
     login = api.user(tags="management")
     for query, status in (({}, 200), ({"user": ADMIN_USER}, 401), ({"vhost": api.vhost()}, 401)):
-        response = api.request("GET", "corelane", "explain", params={"topic": "a", **query}, auth=tuple(login))
+        response = api.request(
+            "GET", "corelane", "explain", params={"topic": "a", **query}, auth=tuple(login)
+        )
         assert response.status_code == status
 
 

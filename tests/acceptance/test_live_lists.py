@@ -130,6 +130,7 @@ def test_a_management_user_sees_only_their_own(amqp, api):
     assert ask(login, "overview").json()["object_totals"]["queues"] == 1
     assert ask(login, "connections", foreign["name"]).status_code == 401
     assert ask(login, "nodes").status_code == 401
+    assert ask(monitor, "queues").json() == []
     assert ask(monitor, "connections", foreign["name"]).status_code == 200
     assert ask(monitor, "connections", foreign["name"], method="DELETE").status_code == 401
 

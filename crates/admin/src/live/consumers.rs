@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::channels::channel_name;
 use super::connections::Connection;
 use super::queues::queue_name;
-use super::scope::Scope;
+use super::scope::{Entered, Scope};
 use crate::error::ApiResult;
 use crate::fields::text;
 use crate::listing::Listing;
@@ -91,6 +91,6 @@ pub fn details(
     gather(scope, is_wanted).iter().map(|consumer| render(consumer, scope)).collect()
 }
 
-pub async fn list(scope: Scope, listing: Listing) -> ApiResult<Json<Value>> {
+pub async fn list(Entered(scope): Entered, listing: Listing) -> ApiResult<Json<Value>> {
     scope.run(move |scope| listing.respond(gather(scope, |_, _| true), |c| &c.report.tag, |c| render(c, scope))).await
 }

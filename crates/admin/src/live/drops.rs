@@ -7,7 +7,7 @@ use corelane_core::DropReason;
 use corelane_core::report::DropExample;
 use serde_json::{Value, json};
 
-use super::scope::Scope;
+use super::scope::{Entered, Scope};
 use crate::error::ApiResult;
 use crate::fields::text;
 
@@ -29,6 +29,6 @@ fn render(scope: &Scope) -> Value {
     reasons.collect()
 }
 
-pub async fn list(scope: Scope) -> ApiResult<Json<Value>> {
+pub async fn list(Entered(scope): Entered) -> ApiResult<Json<Value>> {
     scope.run(|scope| Ok(Json(render(scope)))).await
 }

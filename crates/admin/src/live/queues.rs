@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::consumers;
 use super::rates::Subject;
-use super::scope::Scope;
+use super::scope::{Entered, Scope};
 use crate::error::{ApiError, ApiResult};
 use crate::fields::{table_to_json, text};
 use crate::listing::Listing;
@@ -60,13 +60,20 @@ fn policy(report: &QueueReport, scope: &Scope) -> (Option<String>, Value) {
     found.unwrap_or((None, json!({})))
 }
 
+fn type_name(report: &QueueReport) -> &'static str {
+    match report.session {
+        Some(SessionFace { qos: 0, expiry_s: Some(0) }) => "rabbit_mqtt_qos0_queue",
+        _ if report.spec.kind == QueueKind::Quorum => "quorum",
+        _ => "classic",
+    }
+}
+
+fn is_durable(report: &QueueReport) -> bool {
+    report.spec.durable || report.session.is_some()
+}
+
 fn render(Queue { name, report }: &Queue, scope: &Scope) -> Value {
     let (spec, node, (policy, definition)) = (&report.spec, scope.node_name(), policy(report, scope));
-    let kind = match report.session {
-        Some(SessionFace { qos: 0, expiry_s: Some(0) }) => "rabbit_mqtt_qos0_queue",
-        _ if spec.kind == QueueKind::Quorum => "quorum",
-        _ => "classic",
-    };
     let (is_exclusive, arguments) = match report.session.map(|face| face.expiry_s) {
         None => (spec.owner.is_some(), table_to_json(&spec.arguments)),
         Some(Some(expiry_s @ 1..)) => (false, json!({ "x-expires": u64::from(expiry_s) * 1000 })),
@@ -77,9 +84,9 @@ fn render(Queue { name, report }: &Queue, scope: &Scope) -> Value {
         "name": text(name),
         "vhost": scope.vhost_name(report.vhost),
         "node": node,
-        "type": kind,
+        "type": type_name(report),
         "state": "running",
-        "durable": spec.durable || report.session.is_some(),
+        "durable": is_durable(report),
         "auto_delete": spec.auto_delete,
         "exclusive": is_exclusive,
         "arguments": arguments,
@@ -100,7 +107,7 @@ fn render(Queue { name, report }: &Queue, scope: &Scope) -> Value {
     shown
 }
 
-pub async fn list(scope: Scope, mut listing: Listing) -> ApiResult<Json<Value>> {
+pub async fn list(Entered(scope): Entered, mut listing: Listing) -> ApiResult<Json<Value>> {
     scope
         .run(move |scope| {
             let mut queues = gather(scope, |_| true);
@@ -111,12 +118,24 @@ pub async fn list(scope: Scope, mut listing: Listing) -> ApiResult<Json<Value>> 
             listing.presort(&mut queues, "message_bytes", |queue| queue.report.load.ready_bytes);
             listing.presort(&mut queues, "memory", |queue| queue.report.load.memory_bytes);
             listing.presort(&mut queues, "vhost", |queue| scope.vhost_name(queue.report.vhost));
+            listing.presort(&mut queues, "type", |queue| type_name(&queue.report));
+            listing.presort(&mut queues, "durable", |queue| is_durable(&queue.report));
+            listing.presort(&mut queues, "policy", |queue| policy(&queue.report, scope).0);
+            for (index, (field, _)) in traffic_counters(Traffic::default()).into_iter().enumerate() {
+                let field = format!("message_stats.{field}");
+                listing.presort(&mut queues, &field, |queue| traffic_counters(queue.report.traffic)[index].1);
+            }
+            ["state", "node"].into_iter().for_each(|same_for_all| listing.presort(&mut queues, same_for_all, |_| ()));
             listing.respond(queues, |queue| &queue.name, |queue| render(queue, scope))
         })
         .await
 }
 
-pub async fn show(scope: Scope, Path((_, name)): Path<(String, String)>, listing: Listing) -> ApiResult<Json<Value>> {
+pub async fn show(
+    Entered(scope): Entered,
+    Path((_, name)): Path<(String, String)>,
+    listing: Listing,
+) -> ApiResult<Json<Value>> {
     scope
         .run(move |scope| {
             let found = gather(scope, move |queue| match queue.session {

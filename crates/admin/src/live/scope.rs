@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use corelane_core::VhostId;
+use corelane_core::{Vhost, VhostId};
 use corelane_io::Operator;
 use corelane_shard::Shard;
 use serde::Deserialize;
 
 use super::rates::Rates;
 use crate::api::Api;
-use crate::caller::{Caller, Tag};
+use crate::caller::{Caller, Tag, admit};
 use crate::error::{ApiError, ApiResult};
 use crate::request::Path;
 
@@ -30,24 +30,39 @@ struct Named {
     vhost: Option<String>,
 }
 
+/// For what is inside virtual hosts. As in RabbitMQ, the monitoring tag does not open those.
+pub struct Entered(pub Scope);
+
 impl FromRequestParts<Api> for Scope {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
-        let caller = Caller::from_request_parts(parts, api).await?;
-        let Path(Named { vhost: named }) = Path::from_request_parts(parts, api).await?;
-        let vhosts = api.operator.topology(|topology| -> ApiResult<_> {
-            named.iter().try_for_each(|name| caller.vhost(topology, name).map(drop))?;
-            let is_meant = |name: &str| named.as_ref().is_none_or(|named| named == name);
-            let visible = topology.vhosts().filter(|(_, vhost)| is_meant(&vhost.name) && caller.may_see(vhost));
-            ApiResult::Ok(Arc::new(visible.map(|(id, vhost)| (id, vhost.name.clone())).collect()))
-        })?;
-        let rates = parts.extensions.get::<Rates>().cloned().unwrap_or_default();
-        Ok(Self { api: api.clone(), caller, rates, vhosts })
+        Self::new(parts, api, Caller::may_see).await
+    }
+}
+
+impl FromRequestParts<Api> for Entered {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
+        Scope::new(parts, api, Caller::may_enter).await.map(Self)
     }
 }
 
 impl Scope {
+    async fn new(parts: &mut Parts, api: &Api, is_open: fn(&Caller, &Vhost) -> bool) -> ApiResult<Self> {
+        let caller = Caller::from_request_parts(parts, api).await?;
+        let Path(Named { vhost: named }) = Path::from_request_parts(parts, api).await?;
+        let vhosts = api.operator.topology(|topology| {
+            named.iter().try_for_each(|name| admit(topology, name, |vhost| is_open(&caller, vhost)).map(drop))?;
+            let is_meant = |name: &str| named.as_ref().is_none_or(|named| named == name);
+            let open = topology.vhosts().filter(|(_, vhost)| is_meant(&vhost.name) && is_open(&caller, vhost));
+            ApiResult::Ok(Arc::new(open.map(|(id, vhost)| (id, vhost.name.clone())).collect()))
+        })?;
+        let rates = parts.extensions.get::<Rates>().cloned().unwrap_or_default();
+        Ok(Self { api: api.clone(), caller, rates, vhosts })
+    }
+
     /// Runs a handler's work off the server's thread.
     pub async fn run<T: Send + 'static>(
         self,
@@ -80,7 +95,7 @@ impl Scope {
     }
 }
 
-/// The virtual host that a query names, or else the one for MQTT. No tag stands in for permissions there.
+/// The virtual host that a query names, or else the one for MQTT.
 pub fn entered_vhost(name: Option<&str>, caller: &Caller, operator: &Operator) -> ApiResult<VhostId> {
     let name = name.unwrap_or(&operator.node().settings.mqtt_vhost);
     operator.topology(|topology| {

@@ -29,7 +29,7 @@ pub fn routes() -> Router<Api> {
         .route("/api/cluster-name", get(cluster_name))
         .route("/api/operator-policies", get(nothing))
         .route("/api/vhost-limits", get(nothing))
-        .route("/api/vhost-limits/{vhost}", get(nothing))
+        .route("/api/vhost-limits/{vhost}", get(nothing_in_vhost))
         .route("/api/user-limits", get(|Administrator(caller)| nothing(caller)))
         .route("/api/feature-flags", get(nothing))
         .route("/api/deprecated-features", get(nothing))
@@ -103,6 +103,11 @@ async fn cluster_name(_: Caller, State(api): State<Api>) -> Json<Value> {
 /// A list of things that corelane does not have. Inventory scripts expect it to be there.
 async fn nothing(_: Caller) -> Json<Value> {
     Json(json!([]))
+}
+
+async fn nothing_in_vhost(caller: Caller, State(api): State<Api>, Path(vhost): Path<String>) -> ApiResult<Json<Value>> {
+    api.operator.topology(|topology| caller.enter(topology, &vhost).map(drop))?;
+    Ok(nothing(caller).await)
 }
 
 async fn no_parameters(caller: Caller) -> ApiResult<Json<Value>> {
