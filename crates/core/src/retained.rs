@@ -13,6 +13,8 @@ pub(crate) struct Stamp {
     pub count: u64,
 }
 
+pub(crate) struct OverLimit;
+
 pub(crate) struct Value {
     pub stored: Stored,
     pub stamp: Stamp,
@@ -45,7 +47,7 @@ impl Retained {
         self.vhosts.get(&vhost)?.get(topic).map(|value| &value.stored)
     }
 
-    /// Stores a message, or clears its topic if it has no body. False if that would pass `limit_bytes`.
+    /// Stores a message, or clears its topic if it has no body. Returns the stamp of the value that it replaces.
     pub fn set(
         &mut self,
         vhost: VhostId,
@@ -53,31 +55,31 @@ impl Retained {
         message: &Message<'_>,
         stamp: Stamp,
         limit_bytes: usize,
-    ) -> bool {
+    ) -> Result<Option<Stamp>, OverLimit> {
         let topics = self.vhosts.entry(vhost).or_default();
         if message.body.is_empty() {
             self.bytes -= topics.remove(topic).map_or(0, |value| value.stored.footprint());
-            return true;
+            return Ok(None);
         }
         let old = topics.get_mut(topic);
         let others_bytes = self.bytes - old.as_ref().map_or(0, |value| value.stored.footprint());
         if others_bytes + message.size() > limit_bytes {
-            return false;
+            return Err(OverLimit);
         }
         self.bytes = others_bytes;
         match old {
             Some(value) => {
                 value.stored.replace(message);
-                value.stamp = stamp;
                 self.bytes += value.stored.footprint();
+                Ok(Some(std::mem::replace(&mut value.stamp, stamp)))
             }
             None => {
                 let stored = Stored::new(message);
                 self.bytes += stored.footprint();
                 topics.insert(topic, Value { stored, stamp });
+                Ok(None)
             }
         }
-        true
     }
 
     /// Visits candidates in topic order from after `after`, with whether each matches, for as long as `visit`

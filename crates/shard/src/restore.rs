@@ -173,7 +173,7 @@ impl Restoration {
                 topology.apply(vhost, &Edit::AddBinding(binding));
             }
             Key::Retained { vhost, topic } => {
-                self.worlds[0].hub.set_retained(
+                self.worlds[0].hub.restore_retained(
                     topology.find_vhost(vhost.as_bytes())?,
                     topic,
                     &Message::decode(value)?,

@@ -255,7 +255,7 @@ impl World {
         }
         self.work(topology);
         let mut tokens = std::mem::take(&mut self.tokens);
-        let has_advanced = self.hub.end_turn(post);
+        let has_advanced = self.hub.end_turn(post, topology);
         self.with_outlets(|hub, outlets| hub.advance_chores(topology, outlets));
         self.with_mqtt(topology, Mqtt::advance_chores);
         if has_advanced {

@@ -18,7 +18,7 @@ use crate::access::PasswordCheck;
 use crate::death::Undertaker;
 use crate::definition::{QueueKind, QueueSpec};
 use crate::frontend::{Delivery, Event, Outlets};
-use crate::ids::{ConnectionId, ConsumerKey, QueueKey, ShardId};
+use crate::ids::{ConnectionId, ConsumerKey, Name, QueueKey, ShardId, VhostId};
 use crate::lane::{Item, LaneBatch};
 use crate::local::Local;
 use crate::node::Node;
@@ -48,6 +48,9 @@ pub struct Hub {
     taps: Vec<Weak<Tap>>,
     /// The retained publishes on this shard so far.
     retained_count: u64,
+    /// The topics that have changed since that count was `saved_retained_count`.
+    unsaved_retained: Vec<(VhostId, Name)>,
+    saved_retained_count: u64,
     /// Queues that are new, or that an operator's change may concern.
     unreviewed: Vec<QueueKey>,
     session_spec: Arc<QueueSpec>,
@@ -71,6 +74,8 @@ impl Hub {
             replays: Vec::new(),
             taps: Vec::new(),
             retained_count: 0,
+            unsaved_retained: Vec::new(),
+            saved_retained_count: 0,
             unreviewed: Vec::new(),
             session_spec: Arc::new(QueueSpec { kind: QueueKind::Session, ..QueueSpec::default() }),
             reported_blocking: 0,
@@ -208,7 +213,8 @@ impl Hub {
 
     /// Sends this turn's batches: to the store, then to the control thread, then along the lanes, so that each sees
     /// a cause before its effect. True if tickets have become done.
-    pub fn end_turn(&mut self, post: &mut impl Post) -> bool {
+    pub fn end_turn(&mut self, post: &mut impl Post, topology: &Topology) -> bool {
+        self.save_changed_retained(topology);
         let local = &mut self.local;
         let first = local.tickets.end_turn();
         let (safe_from, committed) = (local.journal.safe_from(), local.journal.committed);

@@ -140,7 +140,7 @@ impl Hub {
             (message.body, message.shared) = (&shared, Some(&shared));
         }
         let writes = self.local.journal.writes;
-        if message.meta.retain && !self.retain(publish.vhost, &message, topology) {
+        if message.meta.retain && !self.retain(publish.vhost, &message) {
             self.local.count_drop(DropReason::NoRoom, publish.drop_site(topology));
             return Verdict { routed: true, refused: true, ticket: None };
         }

@@ -36,31 +36,40 @@ pub(super) struct Replay {
 
 impl Hub {
     /// Stores or clears a retained message. False if there is no room for it.
-    pub(super) fn retain(&mut self, vhost: VhostId, message: &Message<'_>, topology: &Topology) -> bool {
+    pub(super) fn retain(&mut self, vhost: VhostId, message: &Message<'_>) -> bool {
         if self.local.space == Space::Exhausted && !message.body.is_empty() {
             return false;
         }
         let mut translator = Translator::default();
-        let topic = translator.topic(message);
+        let (topic, node) = (translator.topic(message), &self.local.node);
         self.retained_count += 1;
-        if !self.set_retained(vhost, topic, message) {
+        let stamp = Stamp { shard: self.local.shard, count: self.retained_count };
+        let Ok(old) = node.retained.write().set(vhost, topic, message, stamp, node.settings.memory_limit_bytes) else {
             return false;
-        }
-        // One shard writes each topic, so the store ends with the value that the map has.
-        match self.local.node.home_of(vhost, topic) {
-            _ if topic.starts_with(b"$SYS/broker/") => {}
-            home if home == self.local.shard => self.save_retained(vhost, topic, topology),
-            home => self.local.send(home, Note::SaveRetained(vhost, topic.into())),
+        };
+        let is_listed = old.is_some_and(|old| old.shard == stamp.shard && old.count > self.saved_retained_count);
+        if !is_listed && !topic.starts_with(b"$SYS/broker/") {
+            self.unsaved_retained.push((vhost, topic.into()));
         }
         true
     }
 
-    /// Stores a retained message in memory only.
-    pub fn set_retained(&mut self, vhost: VhostId, topic: &[u8], message: &Message<'_>) -> bool {
-        let (node, stamp) = (&self.local.node, Stamp { shard: self.local.shard, count: self.retained_count });
-        // What the store had at start-up is kept, whatever the limit is now.
-        let limit_bytes = if stamp.count == 0 { usize::MAX } else { node.settings.memory_limit_bytes };
-        node.retained.write().set(vhost, topic, message, stamp, limit_bytes)
+    /// Brings back a retained message from the store, whatever the limit is now.
+    pub fn restore_retained(&mut self, vhost: VhostId, topic: &[u8], message: &Message<'_>) {
+        let stamp = Stamp { shard: self.local.shard, count: 0 };
+        _ = self.local.node.retained.write().set(vhost, topic, message, stamp, usize::MAX);
+    }
+
+    /// Writes each topic that has changed in this turn, once. One shard writes each topic, so that the store ends
+    /// with the value that the map has.
+    pub(super) fn save_changed_retained(&mut self, topology: &Topology) {
+        self.saved_retained_count = self.retained_count;
+        while let Some((vhost, topic)) = self.unsaved_retained.pop() {
+            match self.local.node.home_of(vhost, &topic) {
+                home if home == self.local.shard => self.save_retained(vhost, &topic, topology),
+                home => self.local.send(home, Note::SaveRetained(vhost, topic)),
+            }
+        }
     }
 
     pub(super) fn save_retained(&mut self, vhost: VhostId, topic: &[u8], topology: &Topology) {
