@@ -92,6 +92,7 @@ ROUTES = {
     "GET /api/users/{user}/permissions": ADMINISTRATORS,
     "GET /api/users/{user}/topic-permissions": ADMINISTRATORS,
     "GET /api/vhost-limits": TAGGED,
+    "GET /api/vhost-limits/{vhost}": TAGGED,
     "GET /api/vhosts": TAGGED,
     "GET /api/vhosts/{vhost}/channels": TAGGED,
     "GET /api/vhosts/{vhost}/connections": TAGGED,
