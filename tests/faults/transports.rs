@@ -64,9 +64,12 @@ fn a_crowd_that_connects_with_tls_at_once_all_gets_in(crowd: usize) {
     let authority = Authority::new();
     let trust = authority.issue();
     // One thread does all the clients' cryptography, and how long that takes is not the router's doing.
-    let router = authority.launch().flag("login-timeout", "5m").start();
+    let launch = authority.launch().flag("login-timeout", "5m");
+    // Unlike guest's, this password has a slow hash.
+    let router = launch.flag("default-user", "fleet").flag("default-pass", "test-only-password").start();
+    let as_fleet = |id: &str| Connect { login: Some(Login::new("fleet", "test-only-password")), ..hello(id) };
     let secure = || Link::tcp(router.address("MQTTS")).tls(&trust);
-    let mut established = Mqtt::greet(secure(), &Connect { keep_alive: 10, ..hello("established") }).accepted();
+    let mut established = Mqtt::greet(secure(), &Connect { keep_alive: 10, ..as_fleet("established") }).accepted();
     let (is_over, began) = (AtomicBool::new(false), Instant::now());
 
     std::thread::scope(|scope| {
@@ -79,7 +82,7 @@ fn a_crowd_that_connects_with_tls_at_once_all_gets_in(crowd: usize) {
             }
         });
         let links: Vec<_> = (0..allowed_crowd(crowd)).map(|_| secure()).collect();
-        let greet = |(n, link)| Mqtt::greet(link, &as_guest(&format!("device-{n}")));
+        let greet = |(n, link)| Mqtt::greet(link, &as_fleet(&format!("device-{n}")));
         let greeted: Vec<_> = links.into_iter().enumerate().map(greet).collect();
         let mut clients: Vec<_> = greeted.into_iter().map(Mqtt::accepted).collect();
         clients.iter_mut().for_each(Mqtt::ping);
