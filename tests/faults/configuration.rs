@@ -8,8 +8,6 @@ use serde_json::{Value, json};
 
 use crate::rig::amqp::Amqp;
 use crate::rig::command::corelane;
-use crate::rig::link::Link;
-use crate::rig::mqtt::{Mqtt, hello};
 use crate::rig::router::Launch;
 
 fn write(launch: &Launch, name: &str, text: impl ToString) -> PathBuf {
@@ -104,6 +102,15 @@ fn definitions_that_are_refused_stop_the_start_and_fail_the_check() {
 }
 
 #[test]
+fn a_check_knows_what_the_settings_would_create() {
+    let launch = Launch::new();
+    let permission = json!({ "user": "ann", "vhost": "plant", "configure": "", "write": "", "read": ".*" });
+    let file = write(&launch, "d.json", json!({ "permissions": [permission] }));
+    corelane("check --definitions").arg(&file).fails_with(1);
+    corelane("check --default-user ann --default-pass secret --mqtt-vhost plant --definitions").arg(file).succeeds();
+}
+
+#[test]
 fn sighup_applies_what_it_can_and_names_the_rest() {
     let launch = Launch::new();
     let settings = "definitions = 'd.json'\n";
@@ -133,9 +140,7 @@ fn sighup_applies_what_it_can_and_names_the_rest() {
 #[test]
 fn a_json_log_has_one_object_a_line_whatever_a_client_sends() {
     let router = Launch::new().flag("log-format", "json").start();
-    let mut connect = hello("forger");
-    connect.set_login("a\nb\u{1b}[2J", "wrong");
-    Mqtt::greet(Link::tcp(router.address("MQTT")), &connect).reply();
+    router.command("status --password wrong -u").arg("a\nb\u{1b}[2J").fails_with(4);
     router.expect_log("WARN");
     for line in router.log().split_inclusive('\n').filter(|line| line.ends_with('\n')) {
         let event: Value = serde_json::from_str(line).unwrap();

@@ -18,9 +18,9 @@ pub struct CheckOptions {
 }
 
 pub fn run(CheckOptions { json, serve }: &CheckOptions, values: &Values) -> Result<()> {
-    serve.settings()?;
+    let settings = serve.settings()?;
     serve.listeners.check()?;
-    let report = serve.definitions.as_deref().map(DefinitionsFile::read).transpose()?.map(|file| file.check());
+    let report = serve.definitions.as_deref().map(DefinitionsFile::read).transpose()?.map(|file| file.check(&settings));
 
     let given = values.iter().filter(|(_, value)| value.source != Source::Default);
     let rows: Vec<_> = given.map(|(name, value)| [name.clone(), value.to_string(), value.source.to_string()]).collect();

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use corelane_admin::definitions::{self, Mode, Report, Verdict};
+use corelane_core::Settings;
 use corelane_io::Operator;
 
 pub struct DefinitionsFile {
@@ -17,8 +18,8 @@ impl DefinitionsFile {
         Ok(Self { path: path.into(), bytes })
     }
 
-    pub fn check(&self) -> Report {
-        definitions::check(&self.bytes)
+    pub fn check(&self, settings: &Settings) -> Report {
+        definitions::check(&self.bytes, settings)
     }
 
     /// Leaves the passwords of users who exist.

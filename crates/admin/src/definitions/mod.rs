@@ -22,13 +22,15 @@ pub enum Mode {
     Startup,
 }
 
-/// What an import into a new router would refuse, or treat differently from RabbitMQ.
-pub fn check(file: &[u8]) -> Report {
-    let mut topology = Topology::new(&Settings::default());
+/// What an import into a new router with these settings would refuse, or treat differently from RabbitMQ.
+pub fn check(file: &[u8], settings: &Settings) -> Report {
+    let mut topology = Topology::new(settings);
     topology.add_vhost("/");
+    topology.add_vhost(&settings.mqtt_vhost);
+    let name = settings.first_user.as_ref().map_or(GUEST, |(name, _)| name);
     let (tags, permissions, topic_permissions) = Default::default();
-    let guest = User { name: GUEST.into(), password: Password::None, tags, permissions, topic_permissions };
-    topology.revise(&Revision::PutUser(guest.into()));
+    let first = User { name: name.into(), password: Password::None, tags, permissions, topic_permissions };
+    topology.revise(&Revision::PutUser(first.into()));
     Plan::new(file, topology, None).report
 }
 

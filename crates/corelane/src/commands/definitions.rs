@@ -42,8 +42,11 @@ impl Action for DefinitionsCommand {
         match self {
             Self::Import { file: path, vhost } => {
                 let file = DefinitionsFile::read(if path == Path::new("-") { "/dev/stdin".as_ref() } else { &path })?;
-                let differences =
-                    file.check().findings.into_iter().filter(|finding| finding.verdict == Verdict::Differs);
+                let differences = file
+                    .check(&Default::default())
+                    .findings
+                    .into_iter()
+                    .filter(|finding| finding.verdict == Verdict::Differs);
                 client.call(Method::POST, &route(vhost, "import the definitions"), file.bytes)?;
                 differences.for_each(|finding| eprintln!("{}", escape(&finding.to_string())));
                 output.confirm("imported the definitions")
