@@ -104,7 +104,7 @@ impl Net {
     /// A client id whose session lives on this shard.
     pub fn id_on(&self, shard: usize, prefix: &str) -> String {
         let node = self.with_router(|router| router.node.clone());
-        let vhost = Topology::new(&node.settings).find_vhost(b"/").unwrap();
+        let vhost = Topology::new(&node.settings).add_vhost("/");
         (0..).map(|n| format!("{prefix}-{n}")).find(|id| node.home_of(vhost, id.as_bytes()).index() == shard).unwrap()
     }
 
