@@ -191,6 +191,7 @@ impl Queue {
             return Intake::Refused;
         }
         self.traffic.published += 1;
+        self.may_expire |= message.meta.expires_at != NEVER;
         if self.backlog.is_empty() {
             let delivery = Delivery { message, queue: self.id, id, earlier_deliveries: 0 };
             if let Some(dealt) = self.consumers.deal(&delivery, local, outlets) {
@@ -244,7 +245,6 @@ impl Queue {
         } else {
             self.backlog.push_paged(id, message, durable, local);
         }
-        self.may_expire |= message.meta.expires_at != NEVER;
         self.stir(local);
         if pages || durable { Intake::OnDisk } else { Intake::InMemory }
     }
@@ -321,6 +321,8 @@ impl Queue {
     pub fn add_consumer(&mut self, id: ConsumerId, outlet: OutletId, terms: ConsumerTerms, local: &mut Local) -> bool {
         let is_added = self.consumers.add(id, outlet, terms, local);
         if is_added {
+            // Nothing is known about a backlog that was restored.
+            self.may_expire |= !self.backlog.is_empty();
             self.progress_at = local.now;
             self.mark_delivering(local);
             self.stir(local);

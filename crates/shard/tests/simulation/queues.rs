@@ -183,3 +183,14 @@ fn after_a_clean_stop_only_what_was_delivered_is_marked_redelivered() {
     let deliveries = net.amqp().after([consume("jobs", false)]).drain();
     assert_eq!(deliveries.iter().map(|delivery| delivery.redelivered).collect::<Vec<_>>(), [true, false, false]);
 }
+
+#[test]
+fn a_message_that_went_straight_to_a_consumer_still_expires_when_it_comes_back() {
+    let net = Net::with_shards(2);
+    let consumer = net.amqp().after([declare("jobs", Arguments::default()), consume("jobs", false)]);
+    net.amqp().publish(to_queue("jobs", "1").expiring(5000));
+    net.settle();
+    consumer.plug.close();
+    net.advance(5000);
+    assert_eq!(net.amqp().depth("jobs"), Some(0));
+}

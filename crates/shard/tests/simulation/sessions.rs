@@ -206,3 +206,15 @@ fn a_kept_sessions_will_outlives_a_power_cut_and_goes_out_once() {
 
     assert_eq!(net.connect(connect("watcher").kept()).bodies(), ["gone"]);
 }
+
+#[test]
+fn mqtt_3_3_2_5_a_message_that_waits_for_a_session_expires_across_a_restart() {
+    let net = Net::with_shards(2);
+    net.connect(connect("screen").kept()).subscribed("state", 1).disconnect();
+    let device = net.mqtt("device");
+    device.send(publish("state", "stale").qos1(1).with(corelane_wire::mqtt::Property::MessageExpiryInterval(5)));
+    device.send(publish("state", "lasting").qos1(2));
+    net.crash(2);
+    net.advance(5000);
+    assert_eq!(net.connect(connect("screen").kept()).bodies(), ["lasting"]);
+}
