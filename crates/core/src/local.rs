@@ -82,6 +82,11 @@ impl Local {
         self.tickets.is_done(ticket)
     }
 
+    /// The store ids of the queues that refused a message which must land once, in the turn when its ticket is done.
+    pub fn refusers(&self, ticket: Ticket) -> &[u64] {
+        self.tickets.refusers(ticket)
+    }
+
     /// Keeps the connection's output back until a [`barrier`](Self::barrier) is done. Call it with the write.
     pub fn gate(&mut self, token: Token) {
         let ticket = self.barrier();

@@ -124,7 +124,8 @@ pub enum Note {
     Answer(ConnectionId, Answer),
     /// The consumer's queue has gone, or has refused it.
     Cancelled(ConsumerKey),
-    Refused(Ticket),
+    /// With the store ids of the queues that refused it, if it must land once.
+    Refused(Ticket, Box<[u64]>),
     /// The connection feeds a backlog for which the disk has little room.
     Block(ConnectionId),
     Unblock(ConnectionId),

@@ -3,7 +3,7 @@
 //! Tickets are numbered in order, and one is done when every batch that left the shard up to the end of its turn
 //! has been answered. So a waiting message costs a number, and an answer releases a whole run of them.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
@@ -14,7 +14,8 @@ pub(crate) struct Tickets {
     /// The first ticket of the turn whose batches have not left yet.
     unsent: Ticket,
     first_undone: Ticket,
-    refused: BTreeSet<Ticket>,
+    /// For a message that must land once, with the store ids of the queues that refused it.
+    refused: BTreeMap<Ticket, Vec<u64>>,
 }
 
 impl Tickets {
@@ -30,8 +31,12 @@ impl Tickets {
         ticket < self.first_undone
     }
 
-    pub fn refuse(&mut self, ticket: Ticket) {
-        self.refused.insert(ticket);
+    pub fn refuse(&mut self, ticket: Ticket, refusers: &[u64]) {
+        self.refused.entry(ticket).or_default().extend(refusers);
+    }
+
+    pub fn refusers(&self, ticket: Ticket) -> &[u64] {
+        self.refused.get(&ticket).map_or(&[], Vec::as_slice)
     }
 
     pub fn are_all_done(&self) -> bool {
@@ -50,7 +55,7 @@ impl Tickets {
     /// Completes the tickets before the first one that an unanswered batch holds back. True if there were any.
     pub fn advance(&mut self, first_held: Option<Ticket>) -> bool {
         // Whoever waited for a refusal that is already done has read it by now.
-        while self.refused.first().is_some_and(|&ticket| self.is_done(ticket)) {
+        while self.refused.first_key_value().is_some_and(|(&ticket, _)| self.is_done(ticket)) {
             self.refused.pop_first();
         }
         let first_undone = first_held.unwrap_or(self.unsent);
@@ -99,7 +104,7 @@ impl<T> Receipts<T> {
             if !local.tickets.is_done(ticket) {
                 return None;
             }
-            verdict.refused |= local.tickets.refused.contains(&ticket);
+            verdict.refused |= local.tickets.refused.contains_key(&ticket);
         }
         self.0.pop_front()
     }

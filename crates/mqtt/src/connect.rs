@@ -84,7 +84,16 @@ impl Mqtt {
         let outlet = OutletId { protocol: Protocol::Mqtt, index };
         let consumer = cx.hub.consume(None, session.queue, outlet, ConsumerTerms::default());
         let (version, window) = (connect.version, connect.receive_maximum.min(WINDOW));
-        let link = Link { token, version, window, max_packet_bytes, consumer, is_full: false, transfers: 0 };
+        let link = Link {
+            token,
+            version,
+            window,
+            max_packet_bytes,
+            consumer,
+            is_full: false,
+            is_subscribing: false,
+            transfers: 0,
+        };
         (session.presence, session.expiry_s, session.will) = (Presence::Online(link), expiry_s, will);
         session.reviewed_for = std::sync::Arc::downgrade(&grant.user);
         session.save(cx);
@@ -173,12 +182,14 @@ impl Mqtt {
 
     /// Parts a connection from its session, if it still has one.
     pub(crate) fn depart(&mut self, token: Token, cx: &mut Cx<'_>) {
-        let Some(client) = self.clients[token as usize].take() else { return };
+        let Some(mut client) = self.clients[token as usize].take() else { return };
         let index = client.session;
         cx.hub.local.stats.mqtt_connected.subtract(1);
         self.sessions.stop_delivering(index, cx.hub);
         let session = &mut self.sessions.all[index as usize];
         session.presence = Presence::Away { since: cx.hub.local.now };
+        // A refusal is known only in the turn when its ticket is done.
+        session.note_refusals(&mut client.receipts, &mut cx.hub.local);
         if session.is_kept && !client.receipts.is_empty() {
             self.orphans.push((index, session.store_id, client.receipts));
         }

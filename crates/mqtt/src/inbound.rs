@@ -1,7 +1,7 @@
 //! What a client publishes, and the acknowledgements that it gets.
 
 use corelane_core::keys::Key;
-use corelane_core::{Cx, Local, Message, NEVER, Once, Protocol, Settings, Token, Verdict};
+use corelane_core::{Cx, Local, Message, NEVER, Once, Protocol, Receipts, Settings, Token, Verdict};
 use corelane_wire::mqtt::{self, Ack, Properties, Property, Publish, QoS, ReasonCode, Version};
 
 use crate::session::{Received, Session, after_seconds};
@@ -85,18 +85,20 @@ impl Mqtt {
         let mut once = None;
         let mut in_flight = client.unanswered_qos1 as usize + session.received.len();
         if packet.qos == QoS::ExactlyOnce {
-            let landed = match session.received.insert(packet_id, Received::Routed) {
-                None => Vec::new(),
+            let (landed, refusers) = match session.received.insert(packet_id, Received::Routed) {
+                Some(Received::Refused(refusers)) if packet.dup => (Vec::new(), refusers),
+                // A client that has given up on a refused message may use its id for another.
+                None | Some(Received::Refused(_)) => Default::default(),
                 Some(Received::Interrupted(landed)) => {
                     in_flight = 0;
-                    landed
+                    (landed, Vec::new())
                 }
                 Some(Received::Routed) => {
                     let verdict = Verdict { routed: true, refused: false, ticket: Some(local.barrier()) };
                     return client.answer(token, Reply::RecAgain(packet_id, session.refusals), verdict, session, local);
                 }
             };
-            once = session.is_kept.then_some(Once { store_id: session.store_id, packet_id, landed });
+            once = session.is_kept.then_some(Once { store_id: session.store_id, packet_id, landed, refusers });
         }
         if in_flight >= RECEIVE_MAXIMUM.into() && packet.qos != QoS::AtMostOnce && client.version == Version::V5 {
             if packet.qos == QoS::ExactlyOnce {
@@ -145,16 +147,11 @@ impl Mqtt {
         Ok(())
     }
 
-    /// A QoS 2 message that is refused after its connection has ended must not pass for routed when it comes again.
     pub(crate) fn resolve_orphans(&mut self, cx: &mut Cx<'_>) {
         self.orphans.retain_mut(|(index, store_id, receipts)| {
             let session = self.sessions.all.get_mut(*index as usize);
             let Some(session) = session.filter(|session| session.store_id == *store_id) else { return false };
-            while let Some((reply, verdict)) = receipts.pop(&cx.hub.local) {
-                if let (Reply::Rec(packet_id), true) = (reply, verdict.refused) {
-                    session.refuse_received(packet_id, &mut cx.hub.local);
-                }
-            }
+            session.note_refusals(receipts, &mut cx.hub.local);
             !receipts.is_empty()
         });
     }
@@ -190,15 +187,23 @@ impl Client {
     ) -> Result<(), Fault> {
         let is_refused = match reply {
             Reply::Rec(packet_id) if verdict.refused => {
-                session.refuse_received(packet_id, local);
+                session.refuse_received(packet_id, verdict, local);
                 true
             }
             // The id is also gone if the client has released it meanwhile.
-            Reply::RecAgain(id, refusals) => refusals != session.refusals && !session.received.contains_key(&id),
+            Reply::RecAgain(id, refusals) => {
+                refusals != session.refusals && !matches!(session.received.get(&id), Some(Received::Routed))
+            }
             _ => verdict.refused,
         };
         let (version, reason) = match (self.version, is_refused) {
-            (Version::V5, true) => (Version::V5, ReasonCode::QuotaExceeded),
+            (Version::V5, true) => {
+                // The refusal ends the exchange.
+                if let Reply::Rec(packet_id) | Reply::RecAgain(packet_id, _) = reply {
+                    session.forget_received(packet_id, local);
+                }
+                (Version::V5, ReasonCode::QuotaExceeded)
+            }
             // MQTT 3 has no way to say no.
             (_, true) => return Err(ReasonCode::QuotaExceeded.into()),
             (version, false) if verdict.routed => (version, ReasonCode::Success),
@@ -216,9 +221,22 @@ impl Client {
 }
 
 impl Session {
-    fn refuse_received(&mut self, packet_id: u16, local: &mut Local) {
+    /// A QoS 2 message that is refused after its connection has ended must not pass for routed when it comes again.
+    pub(crate) fn note_refusals(&mut self, receipts: &mut Receipts<Reply>, local: &mut Local) {
+        while let Some((reply, verdict)) = receipts.pop(local) {
+            if let (Reply::Rec(packet_id), true) = (reply, verdict.refused) {
+                self.refuse_received(packet_id, verdict, local);
+            }
+        }
+    }
+
+    fn refuse_received(&mut self, packet_id: u16, verdict: Verdict, local: &mut Local) {
         self.refusals = self.refusals.wrapping_add(1);
-        self.forget_received(packet_id, local);
+        let refusers = verdict.ticket.map_or(&[][..], |ticket| local.refusers(ticket));
+        match self.received.get_mut(&packet_id) {
+            Some(received) if !refusers.is_empty() => *received = Received::Refused(refusers.to_vec()),
+            _ => _ = self.forget_received(packet_id, local),
+        }
     }
 
     /// True if the packet id was in use.

@@ -21,7 +21,7 @@ impl Outlet for Sessions {
         let in_flight = session.flights.sent() + if is_own { 0 } else { link.transfers.into() };
         // A group must not fill the window while the session still has flights to take up.
         let is_shut_out = in_flight >= link.window.into() || (!is_own && session.flights.has_unsent() && in_flight > 0);
-        if (qos != QoS::AtMostOnce && is_shut_out) || !local.ports.has_room(link.token) {
+        if (qos != QoS::AtMostOnce && is_shut_out) || link.is_subscribing || !local.ports.has_room(link.token) {
             link.is_full = true;
             return Offer::Full;
         }

@@ -61,6 +61,8 @@ pub(crate) struct Link {
     pub consumer: ConsumerKey,
     /// It has refused a delivery.
     pub is_full: bool,
+    /// A SUBACK is due, which the messages of its subscriptions must not overtake.
+    pub is_subscribing: bool,
     /// QoS 2 messages that are on their way from a group into the session's queue.
     pub transfers: u16,
 }
@@ -69,6 +71,8 @@ pub(crate) enum Received {
     Routed,
     /// It must be routed again, but not to the queues with these store ids.
     Interrupted(Vec<u64>),
+    /// The queues with these store ids refused it, the others have it, and the client has not been told.
+    Refused(Vec<u64>),
 }
 
 pub(crate) struct Will {

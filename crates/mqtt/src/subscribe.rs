@@ -76,6 +76,7 @@ impl Mqtt {
                 _ => pending.replays.push((filter, terms)),
             }
         }
+        self.sessions.all[index as usize].link().into_iter().for_each(|link| link.is_subscribing = true);
         self.await_reply(token, pending, cx);
         Ok(())
     }
@@ -153,7 +154,10 @@ impl Mqtt {
         }
         let write = if pending.is_suback { mqtt::write_suback } else { mqtt::write_unsuback };
         cx.hub.local.ports.write(token, |out| write(out.tail(), client.version, pending.packet_id, &pending.reasons));
-        let queue = self.sessions.all[client.session as usize].queue;
+        let session = &mut self.sessions.all[client.session as usize];
+        session.link().into_iter().for_each(|link| link.is_subscribing = false);
+        let queue = session.queue;
+        self.sessions.resume(client.session, cx.hub);
         for (filter, terms) in pending.replays {
             cx.hub.replay_retained(queue, ReplayFilter::Subscription(filter), terms);
         }

@@ -136,7 +136,7 @@ impl Hub {
             Note::PasswordChecked(asker, is_right) => self.local.ports.end_password_check(asker, is_right),
             Note::Amended(reshapes_queues) => self.handle_amended(reshapes_queues),
             Note::ForgetRetained(vhost) => self.forget_retained(vhost),
-            Note::Refused(ticket) => self.local.tickets.refuse(ticket),
+            Note::Refused(ticket, refusers) => self.local.tickets.refuse(ticket, &refusers),
             Note::Block(publisher) => self.local.set_blocked(publisher, true),
             Note::Unblock(publisher) => self.local.set_blocked(publisher, false),
             Note::SaveRetained(vhost, topic) => self.save_retained(vhost, &topic, topology),
@@ -169,7 +169,8 @@ impl Hub {
                     if let Some(ticket) = sender.ticket
                         && (verdict.refused || (sender.mandatory && !verdict.routed))
                     {
-                        self.local.send(batch.from, Note::Refused(ticket));
+                        let refusers = std::mem::take(&mut self.placing.refusers);
+                        self.local.send(batch.from, Note::Refused(ticket, refusers.into()));
                     }
                 }
                 Item::Deliver { message, consumer, id, earlier_deliveries } => {

@@ -61,6 +61,8 @@ pub struct Once {
     pub packet_id: u16,
     /// The store ids of the queues that had it before the restart.
     pub landed: Vec<u64>,
+    /// The store ids of the queues that refused it last time. If there are any, it is for no other.
+    pub refusers: Vec<u64>,
 }
 
 /// Why a message could not be published at all.
@@ -80,6 +82,8 @@ pub(super) struct Placing {
     more_ids: Vec<(u32, Option<usize>)>,
     encoded_ids: Vec<u8>,
     landed: Vec<u64>,
+    /// The queues that have refused a message which must land once.
+    pub refusers: Vec<u64>,
 }
 
 impl Hub {
@@ -179,6 +183,9 @@ impl Hub {
                 self.local.journal.slowed.push(publisher);
             }
         }
+        if let (true, Some(ticket)) = (verdict.refused, verdict.ticket) {
+            self.local.tickets.refuse(ticket, &std::mem::take(&mut self.placing.refusers));
+        }
         verdict
     }
 
@@ -216,7 +223,7 @@ impl Hub {
                 self.place_in(&mut placing, &target, more_ids, outlets);
             }
         }
-        if let Some(&Once { store_id, packet_id, ref landed }) = once {
+        if let Some(&Once { store_id, packet_id, ref landed, .. }) = once {
             self.placing.landed.extend(landed);
             let part = Part::Landed { packet_id, shard: self.local.shard.0 };
             self.local.journal.put(&Key::Owned { store_id, part }, &self.placing.landed);
@@ -264,8 +271,13 @@ impl Hub {
             return self.local.stats.drops(DropReason::QueueGone).add(1);
         };
         placement.verdict.routed = true;
-        if placement.once.is_some_and(|once| once.landed.contains(&queue.backlog.store_id)) {
-            return;
+        let store_id = queue.backlog.store_id;
+        if let Some(Once { landed, refusers, .. }) = placement.once {
+            if landed.contains(&store_id) {
+                return;
+            } else if !refusers.is_empty() && !refusers.contains(&store_id) {
+                return self.placing.landed.push(store_id);
+            }
         }
         let mut copy = *placement.message;
         let Terms { max_qos, keeps_retain_flag, subscription_id, .. } = target.terms;
@@ -285,11 +297,14 @@ impl Hub {
         }
         let intake = queue.accept(&mut copy, &mut self.local, outlets);
         if placement.once.is_some() && queue.is_durable && intake != Intake::Refused {
-            self.placing.landed.push(queue.backlog.store_id);
+            self.placing.landed.push(store_id);
         }
         match intake {
             Intake::InMemory => {}
-            Intake::Refused => placement.verdict.refused = true,
+            Intake::Refused => {
+                placement.verdict.refused = true;
+                self.placing.refusers.extend(placement.once.map(|_| store_id));
+            }
             Intake::OnDisk => {
                 if let Some(publisher) = placement.sender.publisher
                     && queue.backlog.size_bytes() >= self.local.blocking_backlog_bytes

@@ -3,7 +3,7 @@
 use corelane_wire::mqtt::Version;
 
 use crate::net::Net;
-use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare};
+use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare, purge};
 use crate::net::mqtt::MqttClient;
 use crate::net::packet::{Packet, connect, pubcomp, publish, pubrec, pubrel};
 use crate::seeds::for_each_seed;
@@ -158,5 +158,57 @@ impl Exchange {
                 }
             }
         }
+    }
+}
+
+/// A queue on this shard that holds one message, and refuses the next.
+fn open_small_queue(net: &Net, shard: usize) -> AmqpClient {
+    let arguments = Arguments::default().number("x-max-length", 1).text("x-overflow", "reject-publish");
+    net.amqp_on(shard).after([declare("small", arguments), bind("small", "count")])
+}
+
+#[test]
+fn a_refusal_behind_the_one_that_closed_the_connection_is_not_forgotten() {
+    for_each_seed(10, |seed| {
+        let net = Net::seeded(seed, 2);
+        open_small_queue(&net, 1);
+        let login = connect(&net.id_on(0, "device")).version(Version::V311).kept();
+        let device = net.connect(login.clone());
+        device.send(publish("count", "fills").qos1(9));
+        (1..=2).for_each(|id| device.send(publish("count", id).qos2(id)));
+        net.settle();
+
+        let device = net.connect(login);
+        device.send(publish("count", 2).qos2(2).dup());
+        assert!(device.received().is_empty() && !device.plug.is_open());
+    });
+}
+
+#[test]
+fn retries_of_a_refused_message_go_only_to_the_queues_that_refused_it() {
+    for (shard, crashes) in [(0, false), (1, false), (0, true), (1, true)] {
+        let net = Net::with_shards(2);
+        open_small_queue(&net, shard);
+        net.mqtt("filler").send(publish("count", "fills").qos1(1));
+        net.settle();
+        for (shard, queue) in ["near", "far"].into_iter().enumerate() {
+            net.amqp_on(shard).after([declare(queue, Arguments::default()), bind(queue, "count")]);
+        }
+        let login = connect(&net.id_on(0, "device")).version(Version::V311).kept();
+        let message = publish("count", "17").qos2(1);
+        for attempt in [message.clone(), message.clone().dup()] {
+            let device = net.connect(login.clone());
+            device.send(attempt);
+            assert!(device.received().is_empty() && !device.plug.is_open());
+        }
+        if crashes {
+            net.crash(2);
+        }
+
+        let operator = net.amqp().after([purge("small")]);
+        let device = net.connect(login);
+        device.send(message.dup());
+        assert_eq!(device.received(), [pubrec(1)]);
+        assert_eq!(["small", "near", "far"].map(|queue| operator.depth(queue)), [Some(1); 3]);
     }
 }
