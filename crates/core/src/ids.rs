@@ -29,7 +29,7 @@ impl ShardId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VhostId(pub(crate) u32);
 
 /// Names one connection in the whole router, also after it has gone.

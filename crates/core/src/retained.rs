@@ -1,10 +1,12 @@
 //! The last retained message of each topic, in one map that every shard reads and writes.
 
+use std::collections::BTreeSet;
+
 use corelane_matcher::{Amqp, Filter, Mqtt, TopicMap};
 use foldhash::HashMap;
 
-use crate::ids::{Name, ShardId, VhostId};
-use crate::message::{Message, Stored};
+use crate::ids::{Millis, Name, ShardId, VhostId};
+use crate::message::{Message, NEVER, Stored};
 
 /// Which shard stored a value, and as the how-manieth of its retained publishes.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,8 @@ pub enum ReplayFilter {
 pub(crate) struct Retained {
     vhosts: HashMap<VhostId, TopicMap<Value>>,
     bytes: usize,
+    /// The values that expire, the earliest first.
+    expiries: BTreeSet<(Millis, VhostId, Name)>,
 }
 
 impl Retained {
@@ -41,6 +45,33 @@ impl Retained {
     pub fn clear(&mut self, vhost: VhostId) {
         let topics = self.vhosts.remove(&vhost).unwrap_or_default();
         self.bytes -= topics.iter().map(|(_, value)| value.stored.footprint()).sum::<usize>();
+        self.expiries.retain(|&(_, other, _)| other != vhost);
+    }
+
+    pub fn next_expiry(&self) -> Option<Millis> {
+        self.expiries.first().map(|&(at, ..)| at)
+    }
+
+    /// Removes one value that has expired, and returns where it was.
+    pub fn pop_expired(&mut self, now: Millis) -> Option<(VhostId, Name)> {
+        let (_, vhost, topic) = self.expiries.first().filter(|&&(at, ..)| at <= now)?.clone();
+        self.remove(vhost, &topic);
+        Some((vhost, topic))
+    }
+
+    fn remove(&mut self, vhost: VhostId, topic: &[u8]) {
+        if let Some(Value { stored, .. }) = self.vhosts.get_mut(&vhost).and_then(|topics| topics.remove(topic)) {
+            self.bytes -= stored.footprint();
+            self.move_expiry(vhost, topic, stored.meta().expires_at, NEVER);
+        }
+    }
+
+    fn move_expiry(&mut self, vhost: VhostId, topic: &[u8], from: Millis, to: Millis) {
+        if from != to {
+            let topic = Name::from(topic);
+            self.expiries.remove(&(from, vhost, topic.clone()));
+            self.expiries.extend((to != NEVER).then_some((to, vhost, topic)));
+        }
     }
 
     pub fn get(&self, vhost: VhostId, topic: &[u8]) -> Option<&Stored> {
@@ -56,30 +87,33 @@ impl Retained {
         stamp: Stamp,
         limit_bytes: usize,
     ) -> Result<Option<Stamp>, OverLimit> {
-        let topics = self.vhosts.entry(vhost).or_default();
         if message.body.is_empty() {
-            self.bytes -= topics.remove(topic).map_or(0, |value| value.stored.footprint());
+            self.remove(vhost, topic);
             return Ok(None);
         }
+        let topics = self.vhosts.entry(vhost).or_default();
         let old = topics.get_mut(topic);
         let others_bytes = self.bytes - old.as_ref().map_or(0, |value| value.stored.footprint());
         if others_bytes + message.size() > limit_bytes {
             return Err(OverLimit);
         }
         self.bytes = others_bytes;
-        match old {
+        let old_expiry = old.as_ref().map_or(NEVER, |value| value.stored.meta().expires_at);
+        let old_stamp = match old {
             Some(value) => {
                 value.stored.replace(message);
                 self.bytes += value.stored.footprint();
-                Ok(Some(std::mem::replace(&mut value.stamp, stamp)))
+                Some(std::mem::replace(&mut value.stamp, stamp))
             }
             None => {
                 let stored = Stored::new(message);
                 self.bytes += stored.footprint();
                 topics.insert(topic, Value { stored, stamp });
-                Ok(None)
+                None
             }
-        }
+        };
+        self.move_expiry(vhost, topic, old_expiry, message.meta.expires_at);
+        Ok(old_stamp)
     }
 
     /// Visits candidates in topic order from after `after`, with whether each matches, for as long as `visit`

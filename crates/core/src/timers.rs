@@ -19,6 +19,8 @@ pub enum Timer {
     Queue(QueueKey),
     /// The disk is near its limit, and holds need a review.
     Space,
+    /// A retained message may have expired.
+    Retained,
     /// The `$SYS` topics need a refresh.
     Sys,
 }

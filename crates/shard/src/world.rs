@@ -244,6 +244,7 @@ impl World {
             Timer::Session(index) => self.with_mqtt(topology, |mqtt, cx| mqtt.handle_session_timer(index, cx)),
             Timer::Queue(key) => self.hub.handle_queue_timer(key),
             Timer::Space => self.hub.review_space(),
+            Timer::Retained => self.hub.expire_retained(),
             Timer::Sys => self.with_mqtt(topology, Mqtt::handle_sys_timer),
         }
     }

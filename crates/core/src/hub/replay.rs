@@ -7,20 +7,26 @@
 use corelane_store::Space;
 
 use super::Hub;
+use crate::drops::DropSite;
 use crate::frontend::Outlets;
-use crate::ids::{DeliveryId, QueueKey, ShardId, VhostId};
+use crate::ids::{DeliveryId, Millis, QueueKey, ShardId, VhostId};
 use crate::keys::Key;
 use crate::lane::Sender;
-use crate::message::Message;
+use crate::message::{Message, NEVER};
 use crate::note::Note;
 use crate::retained::{ReplayFilter, Stamp};
+use crate::stats::DropReason;
 use crate::tickets::Ticket;
+use crate::timers::Timer;
 use crate::topology::{Target, Terms, Topology};
 use crate::translate::Translator;
 
 /// The topics, and the bytes, that one replay takes in one turn.
 const SLICE_TOPICS: usize = 1024;
 const SLICE_BYTES: usize = 1 << 20;
+const SCARCE_SLICE_BYTES: usize = 4 << 10;
+/// Expired values are never replayed, so their removal may wait for others to share its sync.
+const EXPIRY_DELAY_MS: Millis = 1000;
 
 pub(super) struct Replay {
     queue: QueueKey,
@@ -51,13 +57,33 @@ impl Hub {
         if !is_listed && !topic.starts_with(b"$SYS/broker/") {
             self.unsaved_retained.push((vhost, topic.into()));
         }
+        self.watch_expiry(message.meta.expires_at);
         true
+    }
+
+    fn watch_expiry(&mut self, at: Millis) {
+        if at != NEVER {
+            // A time that has passed would bring the next slice into the same turn.
+            self.local.timers.wake_by(Timer::Retained, at.saturating_add(EXPIRY_DELAY_MS).max(self.local.now + 1));
+        }
+    }
+
+    /// Removes a slice of the retained messages that have expired.
+    pub fn expire_retained(&mut self) {
+        let (node, now) = (self.local.node.clone(), self.local.now);
+        let mut retained = node.retained.write();
+        for (vhost, topic) in std::iter::from_fn(|| retained.pop_expired(now)).take(SLICE_TOPICS) {
+            self.local.count_drop(DropReason::Expired, DropSite { vhost, topic: &topic, destination: &[] });
+            self.unsaved_retained.push((vhost, topic));
+        }
+        self.watch_expiry(retained.next_expiry().unwrap_or(NEVER));
     }
 
     /// Brings back a retained message from the store, whatever the limit is now.
     pub fn restore_retained(&mut self, vhost: VhostId, topic: &[u8], message: &Message<'_>) {
         let stamp = Stamp { shard: self.local.shard, count: 0 };
         _ = self.local.node.retained.write().set(vhost, topic, message, stamp, usize::MAX);
+        self.watch_expiry(message.meta.expires_at);
     }
 
     /// Writes each topic that has changed in this turn, once. One shard writes each topic, so that the store ends
@@ -102,8 +128,11 @@ impl Hub {
         };
         self.local.is_done(replay.roll_call)
             && (replay.after.is_none()
-                || (self.local.journal.outstanding_bytes() <= self.transit_budget_bytes
-                    && self.queues.get(replay.queue).is_none_or(has_read)))
+                || (!self.is_disk_behind() && self.queues.get(replay.queue).is_none_or(has_read)))
+    }
+
+    fn is_disk_behind(&self) -> bool {
+        self.local.journal.outstanding_bytes() > self.transit_budget_bytes
     }
 
     pub(super) fn advance_replays(&mut self, outlets: &mut Outlets<'_>) {
@@ -130,7 +159,8 @@ impl Hub {
                 bytes += message.size();
             }
             topics += 1;
-            topics < SLICE_TOPICS && bytes < SLICE_BYTES
+            // First slices do not wait for the disk, and a crowd may subscribe in one turn.
+            topics < SLICE_TOPICS && bytes < if self.is_disk_behind() { SCARCE_SLICE_BYTES } else { SLICE_BYTES }
         });
         replay.slice_end = self.queues[replay.queue].backlog.next_id(0);
         replay.after.is_some()

@@ -1,5 +1,6 @@
 //! Retained messages.
 
+use corelane_core::{DropReason, Settings};
 use corelane_wire::mqtt::Property::MessageExpiryInterval;
 
 use crate::net::Net;
@@ -102,4 +103,35 @@ fn a_retained_message_expires_and_is_never_replayed_to_a_group() {
     assert!(net.mqtt("member").subscribed("$share/g/state", 0).bodies().is_empty());
     net.advance(5000);
     assert!(net.mqtt("screen").subscribed("state", 0).bodies().is_empty());
+}
+
+#[test]
+fn an_expired_retained_message_gives_back_its_room_and_leaves_the_disk() {
+    let net = Net::with_settings(Settings { shards: 2, memory_limit_bytes: 1 << 20, ..Settings::default() });
+    let (device, body) = (net.mqtt("device"), "x".repeat(600_000));
+    device.send(publish("old", &body).retained().with(MessageExpiryInterval(5)));
+    device.send(publish("renewed", "first").retained().with(MessageExpiryInterval(5)));
+    device.send(publish("renewed", "second").retained());
+    net.advance(7000);
+    device.send(publish("new", &body).retained());
+    assert_eq!([DropReason::Expired, DropReason::NoRoom].map(|reason| net.drops(reason)), [1, 0]);
+
+    net.crash(2);
+    net.advance(2000);
+    assert_eq!(net.drops(DropReason::Expired), 0);
+    assert_eq!(net.mqtt("screen").subscribed("#", 0).bodies(), [&body, "second"]);
+}
+
+#[test]
+fn a_suback_comes_before_the_messages_of_its_subscription() {
+    for_each_seed(20, |seed| {
+        let net = Net::seeded(seed, 3);
+        let (device, screen) = (net.mqtt("device"), net.mqtt("screen"));
+        screen.send(Packet::Subscribe(1, vec![("count".into(), 0), ("$share/g/count".into(), 0)], Vec::new()));
+        for value in 0..100 {
+            device.send(publish("count", value));
+            net.stir(4);
+        }
+        assert_eq!(screen.received()[0], Packet::SubAck(1, vec![0, 0]));
+    });
 }
