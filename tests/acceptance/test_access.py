@@ -1,6 +1,11 @@
 """Rights on live connections, whose session is whose, and policies that take effect."""
 
+import base64
+import contextlib
 import os
+import select
+import socket
+import struct
 
 import pika
 import pytest
@@ -131,6 +136,91 @@ def test_amqp_cannot_get_round_a_topic_permission(amqp, api, root):
             publish(amqp.channel(*login), "amq.topic", f"{root}.mine", headers={header: [f"{root}.theirs"]})
     with channel_error(403):
         amqp.channel(*login).queue_bind(queue, "amq.topic", f"{root}.#", {"x-replay-retained": True})
+
+
+def test_a_topic_permission_means_nothing_on_an_exchange_of_another_type(amqp, api):
+    login, exchange, queue = api.user(), amqp.exchange("direct"), amqp.queue()
+    api.put("topic-permissions", "/", login.user, exchange=exchange, write="^mine", read="^mine")
+    channel = amqp.channel(*login)
+    channel.queue_bind(queue, exchange, "theirs")
+    publish(channel, exchange, "theirs", b"routed")
+    assert get(channel, queue).body == b"routed"
+
+
+def test_a_transaction_cannot_carry_a_publish_past_a_revocation(amqp, api, ch):
+    login, queue = api.user(), amqp.queue()
+    channel = amqp.channel(*login, confirm=False)
+    channel.tx_select()
+    enqueue(channel, queue, b"too late")
+    channel.queue_declare(queue, passive=True)
+    api.permit(login.user, "/", (".*", "", ".*"))
+    with channel_error(406):
+        channel.tx_commit()
+    assert drain(ch, queue) == []
+
+
+def test_a_session_is_not_resumed_by_a_user_who_may_no_longer_read_its_backlog(api, ch, mqtt, root):
+    login = api.user()
+    device = mqtt(**KEPT, **login._asdict())
+    device.subscribe(root)
+    device.disconnect()
+    queue = f"mqtt-subscription-{device.client_id}qos1"
+    eventually(lambda: not ch.queue_declare(queue, passive=True).method.consumer_count, "the client to leave")
+    mqtt().publish(root, b"secret")
+    api.permit(login.user, "/", (".*", ".*", ""))
+    assert refusal(lambda: mqtt(device.client_id, **KEPT, **login._asdict())) == NOT_AUTHORIZED
+    assert not mqtt(device.client_id, **login._asdict()).session_present
+
+
+def test_drop_examples_keep_to_the_callers_topic_permission(api, mqtt, root):
+    vhost = api.vhost()
+    login = api.user(vhost, tags="management")
+    device = mqtt(user=f"{vhost}:{login.user}", password=login.password)
+
+    def topics():
+        drops = api.request("GET", "corelane", "drops", auth=tuple(login)).json()
+        return [example["topic"] for entry in drops for example in entry["examples"]]
+
+    eventually(lambda: (device.publish(root), root in topics())[1], "the drop to be sampled")
+    api.put("topic-permissions", vhost, login.user, exchange="amq.topic", write=".*", read="^elsewhere")
+    assert topics() == []
+
+
+def send_connect(user, password):
+    fields = [unique("c").encode(), user.encode(), password.encode()]
+    body = b"\0\4MQTT\4\xc2\0\0" + b"".join(struct.pack("!H", len(field)) + field for field in fields)
+    link = socket.create_connection((HOST, port("MQTT_PORT")))
+    link.sendall(bytes([0x10, len(body)]) + body)
+    return link
+
+
+def test_wrong_passwords_for_one_user_do_not_hold_up_another(api, mqtt):
+    mistaken, honest = api.user(), api.user()
+    with contextlib.ExitStack() as stack:
+        links = [stack.enter_context(send_connect(mistaken.user, f"wrong-{n}")) for n in range(60)]
+        eventually(lambda: select.select(links, [], [], 0)[0], "the first refusal")
+        mqtt(**honest._asdict())
+        assert len(select.select(links, [], [], 0)[0]) < len(links) * 3 // 4
+
+
+def test_large_uploads_take_turns(api):
+    credentials = base64.b64encode(":".join(api.user(tags="management")).encode()).decode()
+    head = (
+        "POST /api/exchanges/%2F/amq.topic/publish HTTP/1.1\r\nHost: localhost\r\n"
+        f"Authorization: Basic {credentials}\r\nContent-Length: 20000000\r\nExpect: 100-continue\r\n\r\n"
+    )
+    with contextlib.ExitStack() as stack:
+        links = [stack.enter_context(socket.create_connection((HOST, port("HTTP_PORT")))) for _ in range(8)]
+        for link in links:
+            link.sendall(head.encode())
+        eventually(lambda: len(select.select(links, [], [], 0)[0]) >= 4, "four uploads to be invited")
+        api.get("whoami")
+        invited = select.select(links, [], [], 0)[0]
+        assert len(invited) == 4
+        for link in invited:
+            links.remove(link)
+            link.close()
+        eventually(lambda: len(select.select(links, [], [], 0)[0]) == 4, "the others to be invited")
 
 
 def test_deleting_a_virtual_host_takes_everything_in_it(amqp, api, mqtt, root):

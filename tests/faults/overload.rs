@@ -7,7 +7,7 @@ use mqttbytes::v4::{Connect, LastWill, Packet};
 
 use crate::at_two_sizes;
 use crate::disk::{BODY_BYTES, fill_until_blocked};
-use crate::rig::amqp::{Amqp, Tuning};
+use crate::rig::amqp::{Amqp, Tuning, method};
 use crate::rig::link::{Link, allowed_crowd};
 use crate::rig::mqtt::{DISCONNECT, Mqtt, PINGREQ, hello, message};
 use crate::rig::router::{Launch, Router};
@@ -71,6 +71,25 @@ fn a_backlog_larger_than_memory_survives_a_restart_and_drains_in_order(times_the
     let router = launch.start();
     expect_flood(&mut Mqtt::kept(&router, "uplink"), count);
     expect_within_memory_limit(&router);
+}
+
+#[test]
+fn unacknowledged_gets_cannot_pull_a_backlog_into_memory() {
+    const RESOURCE_ERROR: u16 = 506;
+    // An eighth of the memory limit is just short of eight of these.
+    let bodies = (0..20).map(|n| numbered::body(n, MIB));
+    let router = with_little_memory().flag("max-message-size", "2MiB").start();
+    let mut client = Amqp::connect(&router);
+    client.tap("backlog", "backlog");
+    client.publish_all("", "backlog", bodies);
+    let get = || method!(Basic, basic::Get { queue: "backlog".into(), no_ack: false });
+    (0..8).for_each(|_| _ = client.call(get()));
+    client.send(method!(Basic, basic::Ack { delivery_tag: 8, multiple: true }));
+    (0..8).for_each(|_| _ = client.call(get()));
+    client.send(get());
+    assert_eq!(client.last_words(), RESOURCE_ERROR);
+    let mut observer = Amqp::connect(&router);
+    eventually("the gets to be requeued", || observer.ready_count("backlog") == 12);
 }
 
 // O3

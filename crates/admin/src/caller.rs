@@ -1,5 +1,6 @@
 //! Who sent a request, and what RabbitMQ's tags let them do.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
@@ -8,7 +9,7 @@ use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corelane_core::access::{Denial, User};
 use corelane_core::{Topology, Vhost};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
@@ -16,6 +17,8 @@ use crate::visitor::Visitor;
 
 /// Keeps wrong passwords from taking every blocking thread. A caller who leaves while waiting here costs no hash.
 static LOGIN_TURNS: Semaphore = Semaphore::const_new(4);
+/// Only one login of each user waits for a turn, so that a flood under one name delays no other.
+static LOGIN_LINES: Mutex<BTreeMap<String, Arc<Mutex<()>>>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
@@ -107,7 +110,7 @@ impl FromRequestParts<Api> for Caller {
         let failed = || ApiError::login_failed("Not_Authorized");
         let (name, password) = basic_credentials(parts).ok_or_else(failed)?;
         let visitor = *parts.extensions.get::<Visitor>().ok_or_else(failed)?;
-        let turn = LOGIN_TURNS.acquire().await.map_err(ApiError::internal)?;
+        let turn = if api.operator.is_login_slow(&name, &password) { Some(login_turn(&name).await?) } else { None };
         let user = api.blocking(move |operator| {
             let _turn = turn;
             operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
@@ -122,6 +125,12 @@ impl FromRequestParts<Api> for Caller {
         caller.require(Tag::Management)?;
         Ok(caller)
     }
+}
+
+async fn login_turn(user: &str) -> ApiResult<SemaphorePermit<'static>> {
+    let line = LOGIN_LINES.lock().await.entry(user.into()).or_default().clone();
+    let _first = line.lock().await;
+    LOGIN_TURNS.acquire().await.map_err(ApiError::internal)
 }
 
 fn basic_credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {

@@ -10,12 +10,15 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 use crate::error::{ApiError, ApiResult};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most of a body that is read before its sender has logged in.
 const SMALL_BODY_BYTES: usize = 64 << 10;
+/// Bounds the memory in larger bodies, however many connections send one.
+static LARGE_BODY_TURNS: Semaphore = Semaphore::const_new(4);
 
 /// The decoded segments that a route captures.
 pub struct Path<T>(pub T);
@@ -62,6 +65,7 @@ pub async fn keep_connection_usable(request: Request, next: Next) -> ApiResult<R
         let bytes = in_time(async { body::to_bytes(body, SMALL_BODY_BYTES).await.map_err(ApiError::bad_request) });
         return Ok(next.run(Request::from_parts(parts, bytes.await?.into())).await);
     }
+    let _turn = LARGE_BODY_TURNS.acquire().await.map_err(ApiError::internal)?;
     let mut response = next.run(request).await;
     if !response.status().is_success() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));

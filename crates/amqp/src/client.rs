@@ -1,5 +1,8 @@
 //! What all the channels of an open connection have in common.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use corelane_core::access::Grant;
 use corelane_core::{Local, Name, QueueId, Settings, Token, VhostId};
 use corelane_wire::amqp::{self, AMQPClass};
@@ -33,7 +36,7 @@ pub struct Client {
 impl Client {
     pub fn new(token: Token, vhost: VhostId, grant: Grant, profile: Profile, settings: &Settings) -> Self {
         let limit_bytes = (settings.memory_limit_bytes / 8).max(2 * settings.max_message_bytes + (1 << 20));
-        let allowance = Allowance { used_bytes: 0, limit_bytes };
+        let allowance = Allowance { used_bytes: 0, fetched_bytes: Arc::default(), limit_bytes };
         Self { token, vhost, grant, profile, exclusive_queues: Vec::new(), owing_channels: Vec::new(), allowance }
     }
 }
@@ -41,10 +44,19 @@ impl Client {
 /// Bounds the memory in one client's half-sent messages and uncommitted transactions, which cannot go to disk.
 pub struct Allowance {
     used_bytes: usize,
+    /// In unacknowledged gets, which have a limit of the same size. Its channels' windows keep the count.
+    pub fetched_bytes: Arc<AtomicUsize>,
     limit_bytes: usize,
 }
 
 impl Allowance {
+    pub fn check_gets(&self) -> Outcome {
+        if self.fetched_bytes.load(Ordering::Relaxed) > self.limit_bytes {
+            return Err(fault!(ResourceError, "unacknowledged gets hold more than {} bytes", self.limit_bytes));
+        }
+        Ok(())
+    }
+
     /// The bytes are counted even if they are too many.
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Outcome {

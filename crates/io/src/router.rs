@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-use corelane_core::access::PasswordCheck;
+use corelane_core::access::{PasswordCheck, PasswordChecks};
 use corelane_core::{LaneBatch, Millis, Node, Post, Protocol, Request, Settings, ShardId};
 use corelane_shard::{Amendment, Control, Mail, Parcel, Shard};
 use corelane_store::{Batch, Directory, Recovered, Snapshot, Store};
@@ -182,10 +182,7 @@ impl Router {
         let (hasher, checks) = unbounded::<PasswordCheck>();
         spawn("passwords", &boxes, {
             let node = node.clone();
-            move |boxes| {
-                let verdicts = checks.iter().filter_map(|check| check.run(&node));
-                verdicts.for_each(|(shard, note)| boxes.send(shard, Letter::Mail(Mail::Control(vec![note]))));
-            }
+            move |boxes| run_passwords(&checks, boxes, &node)
         })?;
         let threads = [
             spawn("control", &boxes, {
@@ -241,6 +238,17 @@ fn spawn(
 ) -> io::Result<JoinHandle<()>> {
     let boxes = boxes.clone();
     thread::Builder::new().name(name.into()).spawn(move || run(&boxes))
+}
+
+fn run_passwords(checks: &Receiver<PasswordCheck>, boxes: &Shardboxes, node: &Node) {
+    let mut waiting = PasswordChecks::default();
+    while let Ok(first) = checks.recv() {
+        waiting.add(first);
+        while !waiting.is_empty() {
+            checks.try_iter().for_each(|check| waiting.add(check));
+            waiting.run_turn(node, |shard, note| boxes.send(shard, Letter::Mail(Mail::Control(vec![note]))));
+        }
+    }
 }
 
 fn run_control(

@@ -3,8 +3,8 @@
 use std::task::Poll;
 
 use bstr::ByteSlice;
-use corelane_core::access::{Denial, Grant, Login};
-use corelane_core::{Cx, Name, Protocol, Token, VhostId};
+use corelane_core::access::{Denial, Grant, Login, Right};
+use corelane_core::{Cx, Name, Protocol, Token, VhostId, session_queue_name};
 use corelane_wire::mqtt::{Connect, QoS, ReasonCode};
 
 use crate::session::Session;
@@ -64,6 +64,12 @@ impl Mqtt {
                 return Err(forbid(format!(
                     "client id {id:?} belongs to user {owner:?} (to free it, run: corelane session delete {id:?} \
                      --vhost {vhost_name:?})"
+                )));
+            }
+            let may_read = || (0..=1).any(|qos| grant.allows(Right::Read, &session_queue_name(client_id, qos)));
+            if !connect.clean_start && session.is_some_and(|session| cx.hub.has_backlog(session.queue)) && !may_read() {
+                return Err(forbid(format!(
+                    "user {name:?} may no longer read its session's queue, so it must start clean"
                 )));
             }
             if let Some(will) = &connect.will {

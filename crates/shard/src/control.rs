@@ -81,16 +81,17 @@ impl Control {
             let (asker, answer) = match request {
                 Request::Answer(asker, answer) => (Some(asker), answer),
                 Request::Change { vhost: id, change, asker } => {
-                    let vhost = published.0.vhost(id);
+                    // A failed import may have made a queue in a virtual host that never came to be.
+                    let vhost = published.0.live_vhost(id);
                     let new_queue = if let Change::DeclareQueue { id, .. } = change { Some(id) } else { None };
-                    let planned = published.0.live_vhost(id).and_then(|vhost| plan(vhost, change));
+                    let planned = vhost.and_then(|vhost| Some((vhost, plan(vhost, change)?)));
                     if let (None, Some(queue)) = (&planned, new_queue) {
                         self.notes[queue.shard.index()].push(Note::discard(queue));
                     }
                     let answer = if planned.is_some() { Answer::Done } else { Answer::Stale };
-                    for edit in planned.into_iter().flatten() {
-                        record(vhost, &edit, &mut self.journal);
-                        edits.push(Revision::Edit(id, edit));
+                    if let Some((vhost, planned)) = planned {
+                        planned.iter().for_each(|edit| record(vhost, edit, &mut self.journal));
+                        edits.extend(planned.into_iter().map(|edit| Revision::Edit(id, edit)));
                     }
                     (asker, answer)
                 }

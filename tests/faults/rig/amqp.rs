@@ -253,6 +253,10 @@ impl Amqp {
                     let (_, body) = self.content()?;
                     self.returned.push(body);
                 }
+                method!(Basic, basic::GetOk { .. }) => {
+                    self.content()?;
+                    self.replies.push_back(method);
+                }
                 method!(Basic, basic::Ack { delivery_tag, multiple }) => drop(self.settle(delivery_tag, multiple)),
                 method!(Basic, basic::Nack { delivery_tag, multiple, .. }) => {
                     let refused = self.settle(delivery_tag, multiple);

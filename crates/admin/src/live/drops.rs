@@ -4,14 +4,27 @@ use std::cmp::Reverse;
 
 use axum::Json;
 use corelane_core::DropReason;
+use corelane_core::access::Grant;
 use corelane_core::report::DropExample;
+use corelane_core::translate::binding_key_of;
 use serde_json::{Value, json};
 
 use super::scope::{Entered, Scope};
+use crate::caller::Tag;
 use crate::error::ApiResult;
 use crate::fields::text;
 
 const EXAMPLES: usize = 5;
+
+/// An example names a topic, which a topic permission may hide.
+fn may_read(scope: &Scope, example: &DropExample) -> bool {
+    let (caller, operator) = (&scope.caller, &scope.api.operator);
+    let exchanges = [operator.node().settings.mqtt_exchange.as_bytes(), &example.destination[..]];
+    let grant = || operator.topology(|topology| Grant::new(caller.user.clone(), example.vhost, None, topology));
+    let key = binding_key_of(&example.topic);
+    caller.has(Tag::Administrator)
+        || grant().is_some_and(|grant| exchanges.iter().all(|exchange| grant.may_read_topic(exchange, &key)))
+}
 
 fn render(scope: &Scope) -> Value {
     let mut examples = scope.gather(|shard, scope| {
@@ -19,6 +32,7 @@ fn render(scope: &Scope) -> Value {
             |(reason, _)| shard.hub().drop_examples(reason).iter().rev().map(move |example| (reason, example.clone()));
         DropReason::ALL.into_iter().flat_map(of).filter(|(_, example)| scope.covers(example.vhost)).collect()
     });
+    examples.retain(|(_, example)| may_read(scope, example));
     examples.sort_by_key(|(_, example)| Reverse(example.at));
     let show = |DropExample { at, vhost, topic, destination }: &DropExample| json!({ "at": at, "vhost": scope.vhost_name(*vhost), "topic": text(topic), "destination": text(destination) });
     let reasons = DropReason::ALL.into_iter().filter_map(|(reason, name)| {

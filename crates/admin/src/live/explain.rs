@@ -139,7 +139,12 @@ impl Explanation {
         })?;
         let exchange = if is_mqtt { settings.mqtt_exchange.as_bytes() } else { message.exchange };
         let name = exchange_name(exchange);
-        let lack = match grant.map(|mut grant| grant.check_publish(exchange, message.name, message.meta.origin)) {
+        let has_topics = operator.topology(|topology| topology.vhost(vhost).has_topics(exchange));
+        let check = |mut grant: Grant| match grant.check_publish(exchange, message.name, message.meta.origin) {
+            Err(Trespass::Topic) if !has_topics => Ok(()),
+            outcome => outcome,
+        };
+        let lack = match grant.map(check) {
             Some(Ok(())) => {
                 self.step(0, "permission", format!("user {user:?} may publish this"));
                 return Ok(true);

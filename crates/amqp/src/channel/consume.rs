@@ -145,6 +145,7 @@ impl Call<'_, '_> {
         let name = self.queue_name(&get.queue)?;
         self.require_on_queue(Right::Read, &name)?;
         let queue = self.usable_queue(&name)?;
+        self.client.allowance.check_gets()?;
         self.cx.hub.ask(Some(self.client.token), queue.id, Query::Get);
         Ok(Some(Step::Get(self.manner(&name, &queue.spec, get.no_ack))))
     }

@@ -36,7 +36,8 @@ impl Call<'_, '_> {
             Destination::Exchange(name) => self.require_on_exchange(Right::Write, name)?,
         }
         self.require_on_exchange(Right::Read, &binding.source)?;
-        if !self.client.grant.may_read_topic(&binding.source, &binding.key) {
+        if self.vhost().has_topics(&binding.source) && !self.client.grant.may_read_topic(&binding.source, &binding.key)
+        {
             return Err(self.topic_refusal(Right::Read, &binding.source, &binding.key));
         }
         Ok(())
@@ -51,6 +52,7 @@ impl Call<'_, '_> {
                 Err(Trespass::Exchange) => {
                     return Err(self.refusal(Right::Write, self.exchange_by_permission_name(message.exchange)));
                 }
+                Err(Trespass::Topic) if !self.vhost().has_topics(message.exchange) => {}
                 Err(Trespass::Topic) => return Err(self.topic_refusal(Right::Write, message.exchange, key)),
             }
         }

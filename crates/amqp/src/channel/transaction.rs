@@ -77,8 +77,11 @@ impl Call<'_, '_> {
         // A message's time runs from when it enters its queues.
         message.meta.expires_at = message.meta.expires_at.saturating_add(self.cx.hub.local.now - held.since);
         let more_keys: Vec<&[u8]> = held.more_keys.iter().map(|key| &**key).collect();
-        // If its exchange has been deleted since, the commit must not pass for whole.
-        self.route(message, &more_keys, held.mandatory).unwrap_or(Verdict { refused: true, ..Verdict::default() })
+        // If its exchange or the right to it has gone since, the commit must not pass for whole.
+        let allowed = self.require_for_publish(&message, &more_keys).ok();
+        allowed
+            .and_then(|()| self.route(message, &more_keys, held.mandatory).ok())
+            .unwrap_or(Verdict { refused: true, ..Verdict::default() })
     }
 
     /// Answers a commit once its destinations and the disk have. True until then.

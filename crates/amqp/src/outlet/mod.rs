@@ -3,6 +3,9 @@
 mod unacked;
 mod window;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
 use corelane_core::report::ConsumerReport;
 use corelane_core::translate::Translator;
 use corelane_core::{
@@ -81,10 +84,10 @@ impl Deliveries {
         Self { consumers: Slab::new(), windows: Slab::new(), awaiting_room: Vec::new(), presenter }
     }
 
-    pub fn open_window(&mut self, address: Address) -> WindowId {
+    pub fn open_window(&mut self, address: Address, fetched_bytes: Arc<AtomicUsize>) -> WindowId {
         let tokens = self.awaiting_room.len().max(address.token as usize + 1);
         self.awaiting_room.resize_with(tokens, Vec::new);
-        WindowId(self.windows.insert(Window::new(address)))
+        WindowId(self.windows.insert(Window::new(address, fetched_bytes)))
     }
 
     #[inline]

@@ -13,8 +13,8 @@ pub struct Pending {
     pub id: DeliveryId,
     pub delivered_at: Millis,
     pub timeout_ms: u32,
-    /// It went to a consumer, and so counts against the channel's prefetch.
-    pub is_pushed: bool,
+    /// The memory that a `basic.get` holds. 0 for a delivery to a consumer, which counts against the prefetch instead.
+    pub fetched_bytes: u32,
 }
 
 impl Pending {

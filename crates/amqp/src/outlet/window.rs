@@ -1,10 +1,16 @@
 //! The delivering half of one channel: its tags, what is unacknowledged, and its channel-wide prefetch.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use corelane_core::{ConsumerKey, Delivery, Hub, Local, Message, Millis, NEVER, Settlement, Timer, Token};
 use corelane_wire::amqp;
 
 use super::Subscription;
 use super::unacked::{Pending, Unacked};
+
+/// Counted for each unacknowledged get on top of its own bytes.
+const GET_OVERHEAD_BYTES: usize = 192;
 
 /// Where a channel's frames go.
 #[derive(Clone, Copy)]
@@ -51,6 +57,8 @@ pub struct Window {
     prefetch: u16,
     /// Deliveries to consumers that have not been settled.
     pushed: usize,
+    /// In the unacknowledged gets of all the connection's channels.
+    fetched_bytes: Arc<AtomicUsize>,
     /// Consumers that have refused an offer because of `prefetch`.
     pub(super) awaiting_credit: Vec<ConsumerKey>,
     /// When the connection's timer will next make it look for an overdue acknowledgement.
@@ -58,9 +66,9 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn new(address: Address) -> Self {
+    pub(super) fn new(address: Address, fetched_bytes: Arc<AtomicUsize>) -> Self {
         let (unacked, awaiting_credit) = Default::default();
-        Self { address, unacked, last_tag: 0, prefetch: 0, pushed: 0, awaiting_credit, checks_at: NEVER }
+        Self { address, unacked, last_tag: 0, prefetch: 0, pushed: 0, fetched_bytes, awaiting_credit, checks_at: NEVER }
     }
 
     pub fn has_prefetch(&self) -> bool {
@@ -90,7 +98,13 @@ impl Window {
         self.last_tag += 1;
         if !manner.no_ack {
             let (tag, queue, id) = (self.last_tag, delivery.queue, delivery.id);
-            let pending = Pending { tag, queue, id, delivered_at: local.now, timeout_ms: manner.timeout_ms, is_pushed };
+            let mut fetched_bytes = 0;
+            if !is_pushed {
+                fetched_bytes = (delivery.message.size() + GET_OVERHEAD_BYTES) as u32;
+                self.fetched_bytes.fetch_add(fetched_bytes as usize, Ordering::Relaxed);
+            }
+            let pending =
+                Pending { tag, queue, id, delivered_at: local.now, timeout_ms: manner.timeout_ms, fetched_bytes };
             self.unacked.push(tag, pending);
             self.pushed += usize::from(is_pushed);
             self.check_by(pending.due_at(), local);
@@ -119,7 +133,7 @@ impl Window {
     #[inline]
     pub fn settle(&mut self, tag: u64, multiple: bool, settlement: Settlement, hub: &mut Hub) -> bool {
         let is_known = self.unacked.remove(tag, multiple, |pending| {
-            self.pushed -= usize::from(pending.is_pushed);
+            refund(pending, &mut self.pushed, &self.fetched_bytes);
             hub.settle(pending.queue, pending.id, settlement);
         });
         self.resume_consumers(hub);
@@ -132,7 +146,7 @@ impl Window {
 
     /// Settles a delivery that a transaction has taken out of `unacked`.
     pub fn settle_removed(&mut self, pending: Pending, settlement: Settlement, hub: &mut Hub) {
-        self.pushed -= usize::from(pending.is_pushed);
+        refund(pending, &mut self.pushed, &self.fetched_bytes);
         hub.settle(pending.queue, pending.id, settlement);
         self.resume_consumers(hub);
     }
@@ -152,5 +166,13 @@ impl Window {
             self.awaiting_credit.rotate_left(1);
             self.awaiting_credit.drain(..).for_each(|key| hub.resume(key));
         }
+    }
+}
+
+#[inline]
+fn refund(pending: Pending, pushed: &mut usize, fetched_bytes: &AtomicUsize) {
+    match pending.fetched_bytes {
+        0 => *pushed -= 1,
+        bytes => _ = fetched_bytes.fetch_sub(bytes as usize, Ordering::Relaxed),
     }
 }

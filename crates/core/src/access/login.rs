@@ -1,6 +1,8 @@
 //! Logging in. A slow hash is checked off the shards, and a success is remembered under a keyed digest.
 
+use std::collections::VecDeque;
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
@@ -110,15 +112,52 @@ pub struct PasswordCheck {
     asker: ConnectionId,
     /// Dead once the connection has gone.
     interest: Weak<()>,
+    address: IpAddr,
     user: Arc<User>,
     password: Vec<u8>,
 }
 
-impl PasswordCheck {
-    /// Returns what the connection's shard must be told, unless the connection has gone.
-    pub fn run(self, node: &Node) -> Option<(ShardId, Note)> {
-        self.interest.upgrade()?;
-        Some((self.asker.shard, Note::PasswordChecked(self.asker, node.logins.verify(&self.user, &self.password))))
+/// Each user at each address has a line, and the lines take turns, so a flood of wrong passwords delays only its own.
+#[derive(Default)]
+pub struct PasswordChecks {
+    lines: HashMap<(Arc<str>, IpAddr), VecDeque<PasswordCheck>>,
+    turns: VecDeque<(Arc<str>, IpAddr)>,
+}
+
+impl PasswordChecks {
+    pub fn is_empty(&self) -> bool {
+        self.turns.is_empty()
+    }
+
+    pub fn add(&mut self, check: PasswordCheck) {
+        let line = self.lines.entry((check.user.name.clone(), check.address)).or_insert_with_key(|source| {
+            self.turns.push_back(source.clone());
+            VecDeque::new()
+        });
+        line.push_back(check);
+    }
+
+    /// Checks one password, for all in its line who gave it, and hands out what their shards must be told.
+    pub fn run_turn(&mut self, node: &Node, mut send: impl FnMut(ShardId, Note)) {
+        let Some((source, mut line)) = self.turns.pop_front().and_then(|next| self.lines.remove_entry(&next)) else {
+            return;
+        };
+        line.retain(|check| check.interest.strong_count() > 0);
+        let Some((user, password)) = line.front().map(|first| (first.user.clone(), first.password.clone())) else {
+            return;
+        };
+        let is_right = node.logins.verify(&user, &password);
+        line.retain(|check| {
+            let is_same = Arc::ptr_eq(&check.user, &user) && bool::from(check.password.ct_eq(&password));
+            if is_same {
+                send(check.asker.shard, Note::PasswordChecked(check.asker, is_right));
+            }
+            !is_same
+        });
+        if !line.is_empty() {
+            self.turns.push_back(source.clone());
+            self.lines.insert(source, line);
+        }
     }
 }
 
@@ -129,6 +168,11 @@ fn candidate(name: &[u8], is_local: bool, topology: &Topology) -> Result<Arc<Use
         _ if topology.is_in_doubt() && !is_local => Err(Denial::InDoubt),
         name => name.ok().and_then(|name| topology.user(name)).cloned().ok_or(Denial::BadCredentials),
     }
+}
+
+/// Whether only a slow hash can tell if this is the user's password.
+pub fn is_login_slow(name: &str, password: &[u8], topology: &Topology, node: &Node) -> bool {
+    topology.user(name).is_some_and(|user| node.logins.verify_quickly(user, password).is_none())
 }
 
 /// Finds the user in the topology, and returns the rest of the login, which may be slow and does not need that.
@@ -147,7 +191,8 @@ impl Local {
     /// While it is pending the connection is not read. Leave the packet unread, and ask again when it comes again.
     pub fn log_in(&mut self, token: Token, login: Login<'_>, topology: &Topology) -> Poll<Result<Arc<User>, Denial>> {
         let peer = self.ports.peer(token);
-        let is_local = !peer.is_foreign_page && peer.address.ip().to_canonical().is_loopback();
+        let address = peer.address.ip().to_canonical();
+        let is_local = !peer.is_foreign_page && address.is_loopback();
         let vouched = peer.identity.as_deref().filter(|_| peer.is_internal || self.node.settings.certificate_login);
         let (name, password, wrong) = match (login, vouched) {
             (_, Some(name)) if peer.is_internal => return Poll::Ready(candidate(name, true, topology)),
@@ -167,7 +212,7 @@ impl Local {
             Some(true) => Poll::Ready(Ok(user)),
             None if !self.ports.has_wrong_password(token) => {
                 let (asker, interest) = self.ports.begin_password_check(token);
-                self.password_checks.push(PasswordCheck { asker, interest, user, password: password.into() });
+                self.password_checks.push(PasswordCheck { asker, interest, address, user, password: password.into() });
                 Poll::Pending
             }
             _ => Poll::Ready(Err(wrong)),

@@ -25,6 +25,11 @@ impl Hub {
         self.own_queue(id)?.session
     }
 
+    /// Whether messages are ready in this queue of this shard.
+    pub fn has_backlog(&self, id: QueueId) -> bool {
+        self.own_queue(id).is_some_and(|queue| !queue.backlog.is_empty())
+    }
+
     /// `None` unless the queue is on this shard.
     pub fn forecast(&self, id: QueueId, message: &Message<'_>) -> Option<(QueueReport, Forecast)> {
         self.own_queue(id).map(|queue| (queue.report(), queue.forecast(message, &self.local)))

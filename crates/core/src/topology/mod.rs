@@ -190,6 +190,11 @@ impl Vhost {
         self.exchanges.get(name)
     }
 
+    /// Whether topic permissions apply to an exchange. As in RabbitMQ, they mean nothing on one of another type.
+    pub fn has_topics(&self, name: &[u8]) -> bool {
+        *self.mqtt_exchange == *name || self.exchange(name).is_some_and(|found| found.spec.kind == ExchangeKind::Topic)
+    }
+
     pub fn queue(&self, name: &[u8]) -> Option<&QueueEntry> {
         self.queues.get(name)
     }

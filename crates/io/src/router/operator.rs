@@ -49,6 +49,11 @@ impl Operator {
         Ok(())
     }
 
+    /// Unlike the other calls, it does not block.
+    pub fn is_login_slow(&self, user: &str, password: &[u8]) -> bool {
+        self.topology(|topology| access::is_login_slow(user, password, topology, &self.node))
+    }
+
     pub fn log_in(&self, user: &str, password: &[u8], is_local: bool) -> Result<Arc<User>, Denial> {
         self.topology(|topology| access::log_in_now(user, is_local, topology))(password, &self.node)
     }
