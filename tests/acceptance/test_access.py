@@ -311,3 +311,12 @@ def test_a_policy_gives_an_exchange_an_alternate(amqp, ch, policy):
     policy(f"^{exchange}$", {"alternate-exchange": alternate}, **{"apply-to": "exchanges"})
     publish(ch, exchange, "unknown", b"caught", mandatory=True)
     assert get(ch, rest).body == b"caught"
+
+
+def test_amqp_cannot_publish_to_the_routers_own_topics(api, ch, mqtt, root):
+    watcher, topic = mqtt(), f"$SYS/broker/{root}"
+    watcher.subscribe(topic)
+    for key in (topic, topic.replace("/", ".")):
+        publish(ch, "amq.topic", key, b"forged", headers={"x-mqtt-retain": True})
+    watcher.subscribe(topic)
+    assert watcher.drain() == []

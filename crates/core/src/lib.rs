@@ -49,6 +49,7 @@ pub use message::{Message, Meta, NEVER, SHARED_BODY_BYTES, Stored};
 pub use node::Node;
 pub use note::{Answer, Change, ConsumerTerms, Fetched, Note, Query, Refusal, Request, SessionView, Settlement};
 pub use policy::{ApplyTo, Policy, PolicyEffect};
+pub use pool::Slack;
 pub use ports::{Peer, Ports};
 pub use queue::RestoredLevel;
 pub use retained::ReplayFilter;

@@ -14,7 +14,7 @@ use crate::journal::Journal;
 use crate::lane::Lanes;
 use crate::node::Node;
 use crate::note::{Answer, Note, Request};
-use crate::pool::Pool;
+use crate::pool::{Pool, Slack};
 use crate::ports::Ports;
 use crate::stats::{DropReason, Stats};
 use crate::tickets::{Ticket, Tickets};
@@ -104,6 +104,12 @@ impl Local {
             self.stats.drops(reason).add(count);
             self.drop_log.note(reason, site, self.now);
         }
+    }
+
+    /// Whether a container that has emptied may keep this much memory for its next burst. A few busy ones may, and
+    /// thousands that each had one burst may not. Call it with 0 when the container shrinks or goes.
+    pub fn afford(&mut self, slack: &mut Slack, bytes: usize) -> bool {
+        self.pool.afford(slack, bytes)
     }
 
     /// Answers a connection on any shard.

@@ -277,3 +277,13 @@ pub fn binding_key_of(filter: &[u8]) -> Vec<u8> {
     };
     filter.iter().map(translate).collect()
 }
+
+/// What the topics start with that only the router publishes to.
+pub const SYS_PREFIX: &[u8] = b"$SYS/broker/";
+
+/// Whether a routing key stands for a topic that an MQTT client could publish to.
+#[inline]
+pub fn is_publishable_key(key: &[u8]) -> bool {
+    let is_same = |(&wanted, &byte): (&u8, &u8)| wanted == byte || (wanted, byte) == (b'/', b'.');
+    is_topic_name(key) && !(key.len() >= SYS_PREFIX.len() && SYS_PREFIX.iter().zip(key).all(is_same))
+}

@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
-use corelane_core::{DeliveryId, QueueId};
+use corelane_core::{DeliveryId, Local, QueueId, Slack};
 use serde::{Deserialize, Serialize};
 
+/// Room for this many is always kept.
+const FEW_FLIGHTS: usize = 8;
 const PACKET_IDS: u64 = u16::MAX as u64;
 
 /// Which of PUBACK, PUBREC and PUBCOMP the router expects next. Part of the data format.
@@ -33,13 +35,14 @@ pub(crate) struct Flight {
 pub(crate) struct Flights {
     all: VecDeque<Flight>,
     unsent: usize,
+    slack: Slack,
     serial: u64,
 }
 
 impl Default for Flights {
     fn default() -> Self {
         // A whole round of ids lies between restored flights and the first new one.
-        Self { all: VecDeque::new(), unsent: 0, serial: PACKET_IDS }
+        Self { all: VecDeque::new(), unsent: 0, slack: Slack::default(), serial: PACKET_IDS }
     }
 }
 
@@ -119,18 +122,26 @@ impl Flights {
 
     /// Ends the flight that `find` has just found.
     #[inline]
-    pub fn end(&mut self, index: usize) {
+    pub fn end(&mut self, index: usize, local: &mut Local) {
         if index == 0 {
             self.all.pop_front()
         } else {
             self.all.remove(index)
         };
+        let bytes = self.all.capacity() * size_of::<Flight>();
+        if self.all.is_empty() && self.all.capacity() > FEW_FLIGHTS && !local.afford(&mut self.slack, bytes) {
+            self.all.shrink_to_fit();
+        }
+    }
+
+    pub fn shrink(&mut self, local: &mut Local) {
+        self.all.shrink_to_fit();
+        local.afford(&mut self.slack, 0);
     }
 
     /// The connection has ended. Shows each flight that was sent on it, and keeps those for which `keep` says so.
     pub fn interrupt(&mut self, mut keep: impl FnMut(&Flight) -> bool) {
         self.all.retain_mut(|flight| !std::mem::take(&mut flight.is_sent) || keep(flight));
-        self.all.shrink_to_fit();
         self.unsent = self.all.len();
     }
 }

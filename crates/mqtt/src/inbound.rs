@@ -44,7 +44,7 @@ pub fn check_limits(topic: &[u8], payload: &[u8], settings: &Settings) -> Result
         Err(ReasonCode::PacketTooLarge)
     } else if is_too_deep(topic, settings) {
         Err(ReasonCode::TopicNameInvalid)
-    } else if topic.starts_with(b"$SYS/broker/") {
+    } else if topic.starts_with(corelane_core::translate::SYS_PREFIX) {
         Err(ReasonCode::NotAuthorized)
     } else {
         Ok(())

@@ -124,6 +124,7 @@ impl Sessions {
                 queue == own
             }
         });
+        session.flights.shrink(&mut hub.local);
     }
 }
 
@@ -173,7 +174,7 @@ impl Mqtt {
         if flight.awaiting != expected {
             return Err(ReasonCode::ProtocolError.into());
         }
-        session.flights.end(place);
+        session.flights.end(place, &mut hub.local);
         if let Some(queue) = flight.queue {
             hub.settle(queue, flight.id, Settlement::Ack);
         }

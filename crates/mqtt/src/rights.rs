@@ -60,11 +60,11 @@ impl Mqtt {
             let session =
                 self.by_client_id.get(&(vhost, client_id.clone())).map(|&index| &self.sessions.all[index as usize]);
             if let Some(Session { owner, .. }) = session.filter(|session| session.owner != name) {
-                let id = client_id.as_bstr();
-                return Err(forbid(format!(
-                    "client id {id:?} belongs to user {owner:?} (to free it, run: corelane session delete {id:?} \
-                     --vhost {vhost_name:?})"
-                )));
+                let id = client_id.to_str_lossy();
+                // An operator will paste this into a shell, and the id is a stranger's text.
+                let words = ["corelane", "session", "delete", "--vhost", vhost_name, "--", &id];
+                let command = shlex::try_join(words).unwrap_or_default();
+                return Err(forbid(format!("client id {id:?} belongs to user {owner:?} (to free it, run: {command})")));
             }
             let may_read = || (0..=1).any(|qos| grant.allows(Right::Read, &session_queue_name(client_id, qos)));
             if !connect.clean_start && session.is_some_and(|session| cx.hub.has_backlog(session.queue)) && !may_read() {

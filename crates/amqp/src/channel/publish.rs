@@ -3,9 +3,10 @@
 use std::num::IntErrorKind;
 
 use bstr::ByteSlice;
+use corelane_core::translate::is_publishable_key;
 use corelane_core::{Barred, Message, Meta, Millis, NEVER, Outlets, Protocol, Publish, Verdict};
 use corelane_wire::amqp::{Properties, ReplyCode, Return, Table, Value, flag, write_field};
-use corelane_wire::mqtt::{QoS, is_topic_name};
+use corelane_wire::mqtt::QoS;
 use smallvec::SmallVec;
 
 use super::content::Content;
@@ -77,7 +78,7 @@ impl Call<'_, '_> {
         let wishes = read_wishes(headers)?;
         message.meta.retain = wishes.retains
             && message.exchange == local.node.settings.mqtt_exchange.as_bytes()
-            && is_topic_name(message.name);
+            && is_publishable_key(message.name);
 
         let wants_direct_reply = properties.reply_to == Some(REPLY_TO);
         if wants_direct_reply || wishes.has_blind_copies {

@@ -93,14 +93,28 @@ impl Hub {
                 self.review_queue(key, topology);
             } else if let Some(key) = self.stirred_relays.pop() {
                 self.pump_relay(key, outlets);
-            } else if let Some(key) = self.local.stirred.pop_front() {
+            } else if let Some(key) = self.local.pool.pop_waiting() {
+                // Before those that have just had a page, and would ask for the next.
                 if let Some(queue) = self.queues.get_mut(key) {
-                    let fate = queue.pump(&mut self.local, outlets);
-                    self.meet(key, fate);
+                    queue.backlog.waits_to_load = false;
+                    self.local.stirred.push_front(key);
                 }
+                self.pump_next(outlets);
+            } else if !self.local.stirred.is_empty() {
+                self.pump_next(outlets);
             } else {
                 return None;
             }
+        }
+    }
+
+    #[inline]
+    fn pump_next(&mut self, outlets: &mut Outlets<'_>) {
+        if let Some(key) = self.local.stirred.pop_front()
+            && let Some(queue) = self.queues.get_mut(key)
+        {
+            let fate = queue.pump(&mut self.local, outlets);
+            self.meet(key, fate);
         }
     }
 
@@ -217,6 +231,7 @@ impl Hub {
     pub fn end_turn(&mut self, post: &mut impl Post, topology: &Topology) -> bool {
         self.save_changed_retained(topology);
         let local = &mut self.local;
+        local.pool.free_unused_bodies();
         let first = local.tickets.end_turn();
         let (safe_from, committed) = (local.journal.safe_from(), local.journal.committed);
         if let Some(batch) = local.journal.submit(first) {

@@ -19,7 +19,7 @@ use crate::stats::DropReason;
 use crate::tickets::Ticket;
 use crate::timers::Timer;
 use crate::topology::{Target, Terms, Topology};
-use crate::translate::Translator;
+use crate::translate::{SYS_PREFIX, Translator};
 
 /// The topics, and the bytes, that one replay takes in one turn.
 const SLICE_TOPICS: usize = 1024;
@@ -54,7 +54,7 @@ impl Hub {
             return false;
         };
         let is_listed = old.is_some_and(|old| old.shard == stamp.shard && old.count > self.saved_retained_count);
-        if !is_listed && !topic.starts_with(b"$SYS/broker/") {
+        if !is_listed && !topic.starts_with(SYS_PREFIX) {
             self.unsaved_retained.push((vhost, topic.into()));
         }
         self.watch_expiry(message.meta.expires_at);

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use corelane_store::{LogId, Page};
+use slotmap::Key as _;
 use smallvec::SmallVec;
 
-use crate::ids::DeliveryId;
+use crate::ids::{DeliveryId, QueueKey};
 use crate::keys;
 use crate::local::Local;
 use crate::message::{Message, Stored};
@@ -98,7 +99,11 @@ pub(crate) struct Backlog {
     pub ready: Amount,
     pub memory_bytes: usize,
     /// The memory set aside for the pages that are on their way.
-    reserved_bytes: usize,
+    reserved_bytes: u32,
+    /// Its share of `Pool::loading_bytes`.
+    loading_bytes: u32,
+    /// It is in `Pool::waiting_to_load`.
+    pub waits_to_load: bool,
     /// The store may have logs for it.
     pub has_logs: bool,
 }
@@ -106,7 +111,16 @@ pub(crate) struct Backlog {
 impl Backlog {
     pub fn new(store_id: u64, max_priority: u8) -> Self {
         let levels = (0..=max_priority).map(|_| Level::default()).collect();
-        Self { store_id, levels, ready: Amount::default(), memory_bytes: 0, reserved_bytes: 0, has_logs: false }
+        Self {
+            store_id,
+            levels,
+            ready: Amount::default(),
+            memory_bytes: 0,
+            reserved_bytes: 0,
+            loading_bytes: 0,
+            waits_to_load: false,
+            has_logs: false,
+        }
     }
 
     pub fn restore(&mut self, restored: &[RestoredLevel]) {
@@ -244,7 +258,7 @@ impl Backlog {
     }
 
     /// Asks the store for the next page: if the head is needed and missing, or ahead of time if memory allows.
-    pub fn load(&mut self, needs_head: bool, reads_ahead: bool, cookie: u64, local: &mut Local) {
+    pub fn load(&mut self, needs_head: bool, reads_ahead: bool, queue: QueueKey, local: &mut Local) {
         let Some(index) = self.first_level() else { return };
         let is_roomy = local.pool.is_below_quarters(3);
         let is_wanted = (needs_head && self.head().is_none())
@@ -255,15 +269,31 @@ impl Backlog {
             && paged.loading.is_none()
         {
             let page_bytes = if is_roomy && reads_ahead { PAGE_BYTES } else { SCARCE_PAGE_BYTES };
+            // A page has one message at least, so those who want large ones take turns.
+            let mean_bytes = (paged.amount.bytes / paged.amount.count.max(1)) as usize;
+            if mean_bytes > page_bytes {
+                if !local.pool.may_load_large() {
+                    let is_new = !std::mem::replace(&mut self.waits_to_load, true);
+                    return local.pool.waiting_to_load.extend(is_new.then_some(queue));
+                }
+                self.loading_bytes += mean_bytes as u32;
+                local.pool.loading_bytes += mean_bytes;
+            }
             paged.loading = Some((paged.amount, next_seq));
+            let cookie = queue.data().as_ffi();
             local.journal.read(keys::log_id(self.store_id, index as u8), paged.from_seq, page_bytes, cookie);
-            self.reserved_bytes += 2 * page_bytes;
+            self.reserved_bytes += 2 * page_bytes as u32;
             local.pool.used_bytes += 2 * page_bytes;
         }
     }
 
+    fn end_reservation(&mut self, local: &mut Local) {
+        local.pool.used_bytes -= std::mem::take(&mut self.reserved_bytes) as usize;
+        local.pool.loading_bytes -= std::mem::take(&mut self.loading_bytes) as usize;
+    }
+
     pub fn handle_page(&mut self, page: &Page<'_>, local: &mut Local) {
-        local.pool.used_bytes -= std::mem::take(&mut self.reserved_bytes);
+        self.end_reservation(local);
         let (_, index) = keys::log_owner(page.log);
         let level = &mut self.levels[usize::from(index)];
         // After a purge the level starts at a later message.
@@ -272,7 +302,7 @@ impl Backlog {
         for entry in page.entries() {
             paged.from_seq = entry.seq + 1;
             let Some(message) = Message::from_record(entry.note, entry.record) else { continue };
-            let (body_bytes, stored) = (message.body.len() as u32, local.pool.keep(&message));
+            let (body_bytes, stored) = (message.body.len() as u32, local.pool.keep_loaded(&message));
             let amount = Amount { count: 1, bytes: body_bytes.into() };
             paged.amount.subtract(amount);
             // A page also shows what its own batch added after the read.
@@ -296,7 +326,7 @@ impl Backlog {
     /// Removes the ready messages, perhaps but for those that have been delivered before. Returns their number.
     pub fn purge(&mut self, keeps_returned: bool, local: &mut Local) -> u64 {
         let before = self.ready.count;
-        local.pool.used_bytes -= std::mem::take(&mut self.reserved_bytes);
+        self.end_reservation(local);
         for (index, level) in self.levels.iter_mut().enumerate() {
             if let Some(paged) = level.paged.take() {
                 local.journal.settle(keys::log_id(self.store_id, index as u8), paged.from_seq..level.next_seq);

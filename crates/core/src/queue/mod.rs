@@ -22,6 +22,7 @@ use crate::local::Local;
 use crate::message::{Message, NEVER};
 use crate::note::{ConsumerId, ConsumerTerms, Note, Query, Settlement};
 use crate::policy::Policy;
+use crate::pool::Slack;
 use crate::report::Traffic;
 use crate::stats::DropReason;
 use crate::timers::Timer;
@@ -69,6 +70,7 @@ pub(crate) struct Queue {
     pub consumers: Consumers,
     traffic: Traffic,
     unacked: HashMap<DeliveryId, (Entry, Option<Charge>)>,
+    slack: Slack,
     rare: Option<Box<Rare>>,
     /// The byte limit, which may come from the settings.
     max_bytes: u64,
@@ -112,6 +114,7 @@ impl Queue {
             consumers: Consumers::new(rules.single_active_consumer),
             traffic: Traffic::default(),
             unacked: HashMap::default(),
+            slack: Slack::default(),
             rare: None,
             max_bytes: max_bytes(rules, local),
             progress_at: local.now,
@@ -296,7 +299,9 @@ impl Queue {
             }
             Settlement::Requeue => self.backlog.put_back(entry),
         }
-        if !self.backlog.is_empty() {
+        if self.backlog.is_empty() {
+            self.review_slack(local);
+        } else {
             self.stir(local);
         }
     }

@@ -1,7 +1,5 @@
 //! What a queue does when it is stirred: drop what must go, deliver what can go, and answer questions.
 
-use slotmap::Key as _;
-
 use super::Queue;
 use super::backlog::Entry;
 use super::consumers::Dealt;
@@ -56,7 +54,7 @@ impl Queue {
         let is_flowing = self.consumers.have_credit() || self.must_drop_head();
         let needs_head = is_flowing || is_asked || self.may_expire;
         let reads_ahead = is_flowing || is_asked || !self.consumers.is_empty() || self.progress_at == local.now;
-        self.backlog.load(needs_head, reads_ahead, self.id.key.data().as_ffi(), local);
+        self.backlog.load(needs_head, reads_ahead, self.id.key, local);
         self.plan_wake(local)
     }
 
@@ -163,10 +161,30 @@ impl Queue {
         if ends_at <= local.now {
             return Fate::Ends(None);
         }
-        let capacity = self.backlog.capacity() + self.unacked.capacity();
-        let shrinks_at = if capacity > IDLE_CAPACITY { local.now + SHRINK_AFTER_MS } else { NEVER };
+        self.review_slack(local);
+        let shrinks_at = if self.capacity() > IDLE_CAPACITY { local.now + SHRINK_AFTER_MS } else { NEVER };
         self.wake_by(ends_at.min(shrinks_at).min(self.head_expires_at()), local);
         Fate::Lives
+    }
+
+    fn capacity(&self) -> usize {
+        self.backlog.capacity() + self.unacked.capacity()
+    }
+
+    #[inline]
+    pub(super) fn review_slack(&mut self, local: &mut Local) {
+        if self.unacked.is_empty() && self.backlog.is_empty() && self.capacity() > IDLE_CAPACITY {
+            let bytes = self.capacity() * size_of::<super::Entry>();
+            if !local.afford(&mut self.slack, bytes) {
+                self.shrink(local);
+            }
+        }
+    }
+
+    fn shrink(&mut self, local: &mut Local) {
+        self.backlog.shrink();
+        self.unacked.shrink_to_fit();
+        local.afford(&mut self.slack, 0);
     }
 
     pub fn handle_timer(&mut self, local: &mut Local) {
@@ -176,8 +194,7 @@ impl Queue {
         if std::mem::replace(&mut self.seen_at_wake, seen) != seen {
             return self.stir(local);
         }
-        self.backlog.shrink();
-        self.unacked.shrink_to_fit();
+        self.shrink(local);
         if self.may_expire || self.spec.rules.expires_ms.is_some() {
             self.stir(local);
         }
@@ -186,6 +203,7 @@ impl Queue {
     /// Gives up everything that the queue holds, and tells those who depend on it.
     pub fn end(mut self, local: &mut Local) -> u64 {
         let ready = self.backlog.purge(false, local);
+        local.afford(&mut self.slack, 0);
         local.count_drops(DropReason::QueueGone, ready + self.unacked.len() as u64, self.drop_site(&[]));
         self.unacked.drain().for_each(|(_, (entry, _))| local.pool.release(entry.stored));
         if self.backlog.has_logs {

@@ -1,6 +1,5 @@
 //! Finding the queues that a message goes to.
 
-use corelane_wire::mqtt::is_topic_name;
 use foldhash::HashSet;
 
 use super::{Exchange, Hop, Target, Terms, Vhost, headers};
@@ -8,7 +7,7 @@ use crate::definition::ExchangeKind;
 use crate::hub::{Barred, Publish};
 use crate::ids::Protocol;
 use crate::message::Message;
-use crate::translate::Translator;
+use crate::translate::{Translator, is_publishable_key};
 
 /// The result of routing one message, in buffers that the next one uses again.
 #[derive(Default)]
@@ -97,7 +96,7 @@ impl Router {
             return vhost.subscriptions.for_each_match(name, add);
         }
         publish.keys().for_each(|key| vhost.subscriptions.for_each_bridged_match(key, &mut add));
-        if self.targets.len() > before && !is_topic_name(name) {
+        if self.targets.len() > before && !is_publishable_key(name) {
             self.illegal_matches += self.targets.drain(before..).len() as u64;
         }
     }

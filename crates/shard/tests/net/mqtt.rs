@@ -20,7 +20,7 @@ impl MqttClient {
         Self { plug, version, session_present: false, granted: Vec::new(), unseen: Default::default() }
     }
 
-    pub(super) fn accepted(mut self) -> Self {
+    pub fn accepted(mut self) -> Self {
         let mut packets = self.received().into_iter();
         match packets.next() {
             Some(Packet::ConnAck { session_present, reason: 0, properties }) => {

@@ -218,3 +218,18 @@ fn mqtt_3_3_2_5_a_message_that_waits_for_a_session_expires_across_a_restart() {
     net.advance(5000);
     assert_eq!(net.connect(connect("screen").kept()).bodies(), ["lasting"]);
 }
+
+#[test]
+fn a_crowd_of_sessions_takes_turns_to_read_large_messages_from_the_disk() {
+    let net = Net::with_settings(Settings { shards: 2, memory_limit_bytes: 1 << 20, ..Settings::default() });
+    let logins: Vec<_> = (0..30).map(|screen| connect(&format!("screen-{screen}")).kept()).collect();
+    logins.iter().for_each(|login| net.connect(login.clone()).subscribed("image", 1).disconnect());
+    let (camera, images) = (net.mqtt("camera"), ["a", "b", "a"].map(|pixel| pixel.repeat(40_000)));
+    images.iter().zip(1..).for_each(|(image, id)| camera.send(publish("image", image).qos1(id)));
+    net.crash(2);
+
+    let screens: Vec<_> = logins.into_iter().map(|login| net.dial_mqtt(login)).collect();
+    for screen in screens {
+        assert!(screen.accepted().bodies() == images);
+    }
+}
