@@ -32,10 +32,15 @@ pub(crate) struct Input {
 impl World {
     #[inline]
     fn may_read(&self, token: Token) -> bool {
-        let local = &self.hub.local;
-        local.ports.may_read(token)
+        self.hub.local.ports.may_read(token)
             && self.connections[token as usize].phase != Phase::Leaving
-            && local.ports.output_bytes(token) < UNREAD_REPLY_BYTES + local.node.settings.max_message_bytes
+            && self.reads_its_replies(token)
+    }
+
+    #[inline]
+    fn reads_its_replies(&self, token: Token) -> bool {
+        let local = &self.hub.local;
+        local.ports.output_bytes(token) < UNREAD_REPLY_BYTES + local.node.settings.max_message_bytes
     }
 
     #[inline]
@@ -158,7 +163,7 @@ impl World {
         let mut stash = take(&mut self.input(token).stash);
         let mut kept = self.input(token).skimmed;
         let mut next = kept;
-        while next < stash.len() && self.hub.local.ports.may_skim(token) {
+        while next < stash.len() && self.hub.local.ports.may_skim(token) && self.reads_its_replies(token) {
             match self.with_frontend(token, topology, |frontend, cx| frontend.skim(token, &stash[next..], cx)) {
                 Skim::Served(len) => next += len,
                 Skim::Kept(len) => {
