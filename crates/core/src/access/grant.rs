@@ -10,8 +10,12 @@ use crate::topology::Topology;
 
 /// How many allowed names one connection remembers for one regular expression.
 const MOST_REMEMBERED: usize = 1024;
-/// The name under which permissions know the default exchange.
-const DEFAULT_EXCHANGE: &[u8] = b"amq.default";
+
+/// Permissions know the default exchange by another name than the empty one.
+#[inline]
+fn permission_name(name: &[u8]) -> &[u8] {
+    if name.is_empty() { b"amq.default" } else { name }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -71,6 +75,7 @@ impl Guard {
 
 struct TopicGuard {
     exchange: Box<[u8]>,
+    may_write_exchange: bool,
     write: Guard,
     read: Pattern,
 }
@@ -96,6 +101,7 @@ impl Grant {
         let topics = user.topic_permissions.iter().filter(|((of, _), _)| of == vhost);
         let topics = topics.map(|((_, exchange), topics)| TopicGuard {
             exchange: exchange.as_bytes().into(),
+            may_write_exchange: permission.write.matches(permission_name(exchange.as_bytes())),
             write: Guard::new(topics.write.for_connection(values)),
             read: topics.read.for_connection(values),
         });
@@ -120,7 +126,7 @@ impl Grant {
             Right::Write => write,
             Right::Read => read,
         };
-        pattern.matches(if name.is_empty() { DEFAULT_EXCHANGE } else { name })
+        pattern.matches(permission_name(name))
     }
 
     /// For a binding key, or an MQTT filter that has been translated into one.
@@ -133,10 +139,15 @@ impl Grant {
     #[inline]
     pub fn check_publish(&mut self, exchange: &[u8], name: &[u8], origin: Protocol) -> Result<(), Trespass> {
         let Some(restrictions) = &mut self.restrictions else { return Ok(()) };
-        if !restrictions.exchanges.allows(if exchange.is_empty() { DEFAULT_EXCHANGE } else { exchange }, false) {
+        // An exchange that has a guard is looked up anyway, so its verdict is kept there.
+        let guard = restrictions.topics.iter_mut().find(|guard| *guard.exchange == *exchange);
+        let may_write = match &guard {
+            Some(guard) => guard.may_write_exchange,
+            None => restrictions.exchanges.allows(permission_name(exchange), false),
+        };
+        if !may_write {
             return Err(Trespass::Exchange);
         }
-        let guard = restrictions.topics.iter_mut().find(|guard| *guard.exchange == *exchange);
         if guard.is_none_or(|guard| guard.write.allows(name, origin == Protocol::Mqtt)) {
             Ok(())
         } else {
