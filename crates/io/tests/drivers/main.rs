@@ -7,10 +7,15 @@ mod server;
 mod stories;
 mod transports;
 
-use corelane_io::{Driver, Shards};
+use corelane_io::{Driver, DriverUnavailable, Shards};
 
 use crate::echo::Habits;
 use crate::server::Server;
+
+/// The kernel interrupts the thread that made an io_uring when it frees the ring, so that is never a test's own.
+fn prepare<Parcel: Send + 'static>(count: usize, driver: Option<Driver>) -> Result<Shards<Parcel>, DriverUnavailable> {
+    std::thread::spawn(move || Shards::new(count, driver)).join().unwrap()
+}
 
 #[derive(Clone, Copy)]
 struct Setup {
@@ -21,7 +26,7 @@ struct Setup {
 impl Setup {
     /// `None` on a kernel that does not allow the driver, unless `CORELANE_TEST_ALL_DRIVERS` says that it should.
     fn if_allowed(driver: Driver, place: bool) -> Option<Self> {
-        match Shards::<()>::new(1, Some(driver)) {
+        match prepare::<()>(1, Some(driver)) {
             Ok(_) => Some(Self { driver, place }),
             Err(error) if driver != Driver::Epoll && std::env::var_os("CORELANE_TEST_ALL_DRIVERS").is_none() => {
                 eprintln!("skipped: {error}");
@@ -36,7 +41,7 @@ impl Setup {
     }
 
     fn start_with(self, shard_count: usize, habits: Habits) -> Server {
-        Server::start(Shards::new(shard_count, Some(self.driver)).unwrap(), Habits { place: self.place, ..habits })
+        Server::start(prepare(shard_count, Some(self.driver)).unwrap(), Habits { place: self.place, ..habits })
     }
 }
 

@@ -45,7 +45,7 @@ fn denied_io_uring_is_a_fallback_when_automatic_and_an_error_when_named() {
             let error = Shards::<()>::new(2, Some(Driver::Uring)).err().unwrap();
             assert!(error.to_string().starts_with("cannot use the uring driver: "), "{error}");
 
-            let shards = Shards::new(2, None).unwrap();
+            let shards = crate::prepare(2, None).unwrap();
             assert_eq!(shards.driver(), Driver::Epoll);
             assert!(shards.fallback_reason().is_some());
             expect_service(shards);
@@ -71,14 +71,14 @@ fn the_automatic_choice_works_with_64_kib_of_locked_memory() {
         let sets = rustix::thread::CapabilitySets { effective: none, permitted: none, inheritable: none };
         rustix::thread::set_capabilities(None, sets).unwrap();
 
-        [1, 4, 1].into_iter().for_each(|count| expect_service(Shards::new(count, None).unwrap()));
+        [1, 4, 1].into_iter().for_each(|count| expect_service(crate::prepare(count, None).unwrap()));
     });
 }
 
 #[test]
 fn without_descriptors_newcomers_are_refused_and_the_rest_are_served() {
     in_own_process(|| {
-        let server = Server::start(Shards::new(1, None).unwrap(), Habits::default());
+        let server = Server::start(crate::prepare(1, None).unwrap(), Habits::default());
         let established = server.connect();
         expect_echo(&established, b"hello");
         let newcomers: Vec<_> = (0..3).map(|_| server.unconnected_client()).collect();

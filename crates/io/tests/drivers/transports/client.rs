@@ -57,14 +57,9 @@ pub enum Stream<S: Read + Write> {
 
 impl<S: Read + Write> Read for Stream<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let outcome = match self {
+        match self {
             Self::Plain(socket) => socket.read(buffer),
             Self::Tls(tls) => tls.read(buffer),
-        };
-        match outcome {
-            // The kernel interrupts the thread that made an io_uring when it frees the ring.
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => self.read(buffer),
-            outcome => outcome,
         }
     }
 }

@@ -9,7 +9,7 @@ mod websocket;
 
 use std::sync::Arc;
 
-use corelane_io::{Driver, Shards, Transport, Transports};
+use corelane_io::{Driver, Transport, Transports};
 
 use crate::echo::Habits;
 use crate::server::Server;
@@ -21,7 +21,7 @@ const ANY_DRIVER: Setup = Setup { driver: Driver::Epoll, place: true };
 impl Setup {
     fn serve(self, transport: Transport, shard_count: usize, habits: Habits) -> Server {
         log::capture();
-        let shards = Shards::new(shard_count, Some(self.driver)).unwrap();
+        let shards = crate::prepare(shard_count, Some(self.driver)).unwrap();
         let listeners: Arc<[_]> = [transport].into();
         let habits = Habits { place: self.place, ..habits };
         Server::start_wrapped(shards, habits, move |echo| Transports::new(echo, listeners.clone()))
