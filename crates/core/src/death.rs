@@ -114,6 +114,8 @@ impl Undertaker {
             name: new_key.unwrap_or(message.name),
             properties: &self.properties,
             subscription_ids: &[],
+            // A consumer that rejects a message may mean it to go round again.
+            trail: if death.reason == DeathReason::Rejected { &[] } else { message.trail },
             ..message
         };
         Dead { message, more_keys: more_keys(headers).collect(), history }

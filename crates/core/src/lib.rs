@@ -30,6 +30,7 @@ mod tap;
 mod tickets;
 mod timers;
 mod topology;
+pub mod trail;
 pub mod translate;
 
 pub use definition::{
@@ -40,7 +41,7 @@ pub use drops::DropSite;
 pub use frontend::{Cx, Delivery, Event, Farewell, Flow, Frontend, Offer, Outlet, OutletId, Outlets, Skim};
 pub use hub::{Barred, Hub, Once, Post, Publish};
 pub use ids::{
-    ConnectionId, ConsumerKey, DeliveryId, Millis, Name, Protocol, QueueId, QueueKey, ShardId, Token, VhostId,
+    ConnectionId, ConsumerKey, DeliveryId, Millis, Name, Protocol, QueueId, QueueKey, RouteId, ShardId, Token, VhostId,
 };
 pub use journal::Journal;
 pub use lane::LaneBatch;

@@ -34,6 +34,8 @@ pub struct Message<'a> {
     pub properties: &'a [u8],
     /// The MQTT 5 properties that name the subscriptions through which this copy came.
     pub subscription_ids: &'a [u8],
+    /// The routes that it has passed. See [`crate::trail`].
+    pub trail: &'a [u8],
     pub body: &'a [u8],
     /// The body again, where it has a buffer of its own.
     pub shared: Option<&'a Bytes>,
@@ -49,6 +51,7 @@ impl<'a> Message<'a> {
             name,
             properties: &[],
             subscription_ids: &[],
+            trail: &[],
             body,
             shared: None,
         }
@@ -78,10 +81,15 @@ impl<'a> Message<'a> {
 
     /// Writes what is particular to one queue's copy, which is stored beside the record.
     pub(crate) fn write_note(&self, out: &mut Vec<u8>) {
-        let expires = self.meta.expires_at != NEVER;
-        out.push(self.meta.qos as u8 | u8::from(self.meta.retain) << 2 | u8::from(expires) << 3);
+        let (expires, has_trail) = (self.meta.expires_at != NEVER, !self.trail.is_empty());
+        let flags = u8::from(self.meta.retain) << 2 | u8::from(expires) << 3 | u8::from(has_trail) << 4;
+        out.push(self.meta.qos as u8 | flags);
         if expires {
             out.extend_from_slice(&self.meta.expires_at.to_le_bytes());
+        }
+        if has_trail {
+            out.push(self.trail.len() as u8);
+            out.extend_from_slice(self.trail);
         }
         out.extend_from_slice(self.subscription_ids);
     }
@@ -89,9 +97,13 @@ impl<'a> Message<'a> {
     /// Reads a message back from the store.
     pub(crate) fn from_record(note: &'a [u8], record: &'a [u8]) -> Option<Self> {
         let (&flags, note) = note.split_first()?;
-        let (expires_at, subscription_ids) = match flags & 8 {
+        let (expires_at, note) = match flags & 8 {
             0 => (NEVER, note),
             _ => note.split_first_chunk().map(|(at, rest)| (Millis::from_le_bytes(*at), rest))?,
+        };
+        let (trail, subscription_ids) = match flags & 16 {
+            0 => (&[][..], note),
+            _ => note.split_first().and_then(|(&len, rest)| rest.split_at_checked(len.into()))?,
         };
         let (&[origin, priority, exchange_len, n0, n1, p0, p1, p2, p3], rest) = record.split_first_chunk()?;
         let (exchange, rest) = rest.split_at_checked(exchange_len.into())?;
@@ -99,7 +111,7 @@ impl<'a> Message<'a> {
         let (properties, body) = rest.split_at_checked(u32::from_le_bytes([p0, p1, p2, p3]) as usize)?;
         let origin = if origin == Protocol::Mqtt as u8 { Protocol::Mqtt } else { Protocol::Amqp };
         let meta = Meta { origin, qos: QoS::try_from(flags & 3).ok()?, retain: flags & 4 != 0, priority, expires_at };
-        Some(Self { meta, exchange, name, properties, subscription_ids, body, shared: None })
+        Some(Self { meta, exchange, name, properties, subscription_ids, trail, body, shared: None })
     }
 
     /// The whole message as one value of the store's map.
@@ -132,6 +144,7 @@ impl<'a> Message<'a> {
 pub(crate) struct Packed {
     meta: Meta,
     exchange_len: u8,
+    trail_len: u8,
     name_len: u16,
     properties_len: u32,
     ids_len: u32,
@@ -148,9 +161,10 @@ impl Packed {
             shared => shared.cloned(),
         };
         let body = if shared.is_some() { &[] } else { message.body };
-        let len = message.size() - message.body.len() + message.subscription_ids.len() + body.len();
+        let parts = [message.exchange, message.name, message.properties, message.subscription_ids, message.trail, body];
+        let len = parts.iter().map(|part| part.len()).sum();
         out.reserve(len);
-        for part in [message.exchange, message.name, message.properties, message.subscription_ids, body] {
+        for part in parts {
             if !part.is_empty() {
                 out.extend_from_slice(part);
             }
@@ -158,6 +172,7 @@ impl Packed {
         Self {
             meta: message.meta,
             exchange_len: message.exchange.len() as u8,
+            trail_len: message.trail.len() as u8,
             name_len: message.name.len() as u16,
             properties_len: message.properties.len() as u32,
             ids_len: message.subscription_ids.len() as u32,
@@ -168,16 +183,17 @@ impl Packed {
 
     /// Takes the message from the front of `bytes`.
     #[inline]
-    pub fn read<'a>(&'a self, bytes: &mut &'a [u8]) -> Message<'a> {
+    pub fn read<'a, 'b: 'a>(&'a self, bytes: &mut &'b [u8]) -> Message<'a> {
         let (run, after) = bytes.split_at(self.len as usize);
         *bytes = after;
         let (exchange, rest) = run.split_at(self.exchange_len.into());
         let (name, rest) = rest.split_at(self.name_len.into());
         let (properties, rest) = rest.split_at(self.properties_len as usize);
-        let (subscription_ids, body) = rest.split_at(self.ids_len as usize);
+        let (subscription_ids, rest) = rest.split_at(self.ids_len as usize);
+        let (trail, body) = rest.split_at(self.trail_len.into());
         let shared = self.shared.as_ref();
         let body = shared.map_or(body, |shared| shared);
-        Message { meta: self.meta, exchange, name, properties, subscription_ids, body, shared }
+        Message { meta: self.meta, exchange, name, properties, subscription_ids, trail, body, shared }
     }
 }
 

@@ -41,6 +41,7 @@ impl Call<'_, '_> {
             name: method.routing_key,
             properties: header.properties,
             subscription_ids: &[],
+            trail: &[],
             body,
             shared,
         };

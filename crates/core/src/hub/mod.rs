@@ -175,9 +175,7 @@ impl Hub {
         for item in batch.items.drain(..) {
             match item {
                 Item::Publish { message, targets: count, sender, once } => {
-                    let mut run = bytes;
-                    let message = message.read(&mut run);
-                    bytes = &bytes[bytes.len() - run.len()..];
+                    let message = message.read(&mut bytes);
                     let own = targets.split_off(..count as usize).unwrap_or_default();
                     let verdict = self.place(&message, own, sender, once.as_deref(), outlets);
                     if let Some(ticket) = sender.ticket
@@ -188,9 +186,7 @@ impl Hub {
                     }
                 }
                 Item::Deliver { message, consumer, id, earlier_deliveries } => {
-                    let mut run = bytes;
-                    let message = &message.read(&mut run);
-                    bytes = &bytes[bytes.len() - run.len()..];
+                    let message = &message.read(&mut bytes);
                     if let Some(queue) = self.attachments.get(consumer).map(|attachment| attachment.queue) {
                         self.relay(consumer, &Delivery { message, queue, id, earlier_deliveries }, outlets);
                     }

@@ -1,0 +1,111 @@
+//! The contract between the router and the client for one link.
+//!
+//! A client is one `async fn run(link: Link)` that never returns. It is dropped when its link changes.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use corelane_core::{RouteId, Stored};
+use corelane_rules::{Intake, LinkSpec, Place};
+use corelane_wire::mqtt::QoS;
+use smallvec::SmallVec;
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub(crate) struct Link {
+    pub name: Arc<str>,
+    pub spec: LinkSpec,
+    /// The user's, or else one that is the same at every start and on no other router.
+    pub client_id: String,
+    /// Changes when routes do, and when a destination comes or goes.
+    pub wishes: watch::Receiver<Wishes>,
+    pub inlet: Inlet,
+    /// Take from it only while connected.
+    pub shipments: mpsc::Receiver<Shipment>,
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Wishes {
+    pub subscriptions: Vec<Subscription>,
+    /// Whether messages can come back through another broker, so that each must carry its trail in a header.
+    pub needs_trails: bool,
+}
+
+/// What one route takes from the link.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Subscription {
+    pub route: RouteId,
+    /// Unlike the id, it is the same at every start.
+    pub route_name: Arc<str>,
+    pub intake: Intake,
+    pub qos: QoS,
+    /// False while the route's destination is missing or full. What is taken nevertheless waits on the local disk.
+    pub is_ready: bool,
+    /// Where on this link the route puts what it rejects. It must not take that again.
+    pub otherwise: Option<Place>,
+}
+
+/// A message from the remote, as the remote named it.
+pub(crate) struct Arrival {
+    /// Every route whose subscription it matches.
+    pub routes: SmallVec<[RouteId; 2]>,
+    pub message: Stored,
+}
+
+/// The way into the router.
+#[derive(Clone)]
+pub(crate) struct Inlet {}
+
+impl Inlet {
+    /// Returns when every message is at its destination or on the disk. Only then may the remote be acknowledged.
+    ///
+    /// It takes as long as the router has no room, so keep the connection alive meanwhile. Order holds if one source
+    /// makes one call at a time. Gather the next batch while it runs.
+    pub async fn submit(&self, _arrivals: Vec<Arrival>) {
+        unimplemented!()
+    }
+}
+
+/// Messages of one route for the remote, in order. That route sends no more until these are answered.
+pub(crate) struct Shipment {
+    pub route_name: Arc<str>,
+    /// The kind of destination. Each message has its own exchange and name.
+    pub place: Arc<Place>,
+    /// These go to an `otherwise`, and get no header for their trail.
+    pub is_untouched: bool,
+    pub messages: Arc<[Stored]>,
+    /// One fate for each message. Those that are missing at the end, or all if this is dropped, are sent again.
+    pub reply: oneshot::Sender<Vec<Fate>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Fate {
+    /// The destination has confirmed it, or at QoS 0 it has been written.
+    Delivered,
+    /// For good: it is too large, or forbidden.
+    Refused(Arc<str>),
+    /// The destination is missing or full. After a pause this message and all behind it are sent again.
+    Later(Arc<str>),
+}
+
+/// What operators are told about a link. Each change is logged once.
+#[derive(Clone)]
+pub(crate) struct Health {}
+
+impl Health {
+    /// The remote has accepted the login.
+    pub fn report_up(&self) {
+        unimplemented!()
+    }
+
+    /// Returns how long to wait before the next attempt.
+    pub fn report_down(&self, _cause: &dyn Display) -> Duration {
+        unimplemented!()
+    }
+
+    /// Why a route's source gives nothing although the link is up, or `None` once it works.
+    pub fn report_source(&self, _route: RouteId, _trouble: Option<&dyn Display>) {
+        unimplemented!()
+    }
+}

@@ -1,0 +1,8 @@
+//! A Kafka record as a message: it has AMQP's form, its name is the Kafka topic, and its headers are the record's.
+//!
+//! A header's value is a string, or void if it is null. These headers hold what a message has no place for.
+
+/// The record's key, if it has one.
+pub const KEY: &[u8] = b"x-kafka-key";
+/// Present if the record's value is null, and not merely empty.
+pub const TOMBSTONE: &[u8] = b"x-kafka-tombstone";

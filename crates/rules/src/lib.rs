@@ -1,0 +1,10 @@
+//! Links and routes: how they are written, and what a route does to one message.
+//!
+//! There is no socket, clock or thread here.
+
+pub mod kafka;
+mod rule;
+mod spec;
+
+pub use rule::{Intake, Miss, Outcome, Reading, Rule, Workbench};
+pub use spec::*;
