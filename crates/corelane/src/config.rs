@@ -2,6 +2,7 @@
 //! becomes more flags, for each setting that neither a flag nor the environment has given.
 
 mod file;
+mod routing;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches};
 
+pub use self::routing::Routing;
 use crate::Command;
 use crate::options::ServeOptions;
 
@@ -20,6 +22,7 @@ const CONFIG: &str = "config";
 pub struct Invocation {
     pub command: Command,
     pub values: Values,
+    pub routing: Routing,
 }
 
 /// Each setting that has a value, under its name in the file.
@@ -45,10 +48,12 @@ pub fn read() -> Result<Invocation> {
     // A flag may need another that only the file has, so errors wait for the second reading.
     let partial = Command::command().ignore_errors(true).try_get_matches_from(&arguments)?;
     let mut from_file = Vec::new();
+    let mut routing = Routing::default();
     if let Some(given) = of_router(&partial)
         && let Some(path) = given.get_one::<PathBuf>(CONFIG)
     {
-        for entry in file::read(path, &settings())? {
+        routing = Routing { path: path.clone(), text: file::read(path)? };
+        for entry in file::parse(&routing.text, path, &settings())? {
             if matches!(given.value_source(&entry.name), None | Some(ValueSource::DefaultValue)) {
                 arguments.extend(entry.flags);
                 from_file.push(entry.name);
@@ -57,7 +62,7 @@ pub fn read() -> Result<Invocation> {
     }
     let matches = Command::command().try_get_matches_from(arguments)?;
     let values = of_router(&matches).map(|matches| values(matches, &from_file)).unwrap_or_default();
-    Ok(Invocation { command: Command::from_arg_matches(&matches)?, values })
+    Ok(Invocation { command: Command::from_arg_matches(&matches)?, values, routing })
 }
 
 /// The names of the settings whose values differ.

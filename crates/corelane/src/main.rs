@@ -32,7 +32,7 @@ const BAD_USAGE: u8 = 2;
 enum Command {
     /// Run the router
     Serve(Box<options::ServeOptions>),
-    /// Check settings, certificates and definitions without starting the router
+    /// Check settings, certificates, routes and definitions without starting the router
     Check(Box<check::CheckOptions>),
     /// Measure any MQTT or AMQP broker
     Bench(Box<corelane_loadtest::BenchArgs>),
@@ -53,10 +53,10 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(Invocation { command, values }: Invocation) -> Result<ExitCode> {
+fn run(Invocation { command, values, routing }: Invocation) -> Result<ExitCode> {
     match command {
-        Command::Serve(options) => serve::run(&options, values)?,
-        Command::Check(options) => check::run(&options, &values)?,
+        Command::Serve(options) => serve::run(&options, values, &routing)?,
+        Command::Check(options) => check::run(&options, &values, &routing)?,
         Command::Bench(arguments) => {
             return corelane_loadtest::run(*arguments).map_err(|error| anyhow::anyhow!("{error}"));
         }

@@ -1,6 +1,7 @@
 //! What SIGHUP does. Nothing that goes wrong here stops the router.
 
 use corelane_io::{Certificates, Operator};
+use corelane_links::Director;
 
 use crate::Command;
 use crate::config::{self, Invocation, Values};
@@ -14,16 +15,21 @@ pub struct Reloadable<'a> {
     pub log: &'a Log,
     pub certificates: Option<Certificates>,
     pub operator: Operator,
+    pub director: &'a Director,
 }
 
 impl Reloadable<'_> {
     pub fn reload(&self) {
+        if let Err(error) = self.try_reload() {
+            tracing::error!("keeping the old settings: {}", crate::describe(&error));
+        }
+    }
+
+    fn try_reload(&self) -> anyhow::Result<()> {
         self.certificates.iter().for_each(|certificates| _ = certificates.reload());
-        let (options, values) = match config::read() {
-            Ok(Invocation { command: Command::Serve(options), values }) => (options, values),
-            Ok(_) => return,
-            Err(error) => return tracing::error!("keeping the old settings: {}", crate::describe(&error)),
-        };
+        let Invocation { command: Command::Serve(options), values, routing } = config::read()? else { return Ok(()) };
+        let blueprint = routing.blueprint(&self.operator.node().settings.mqtt_vhost)?;
+        self.director.reload(blueprint).map_err(anyhow::Error::msg)?;
         self.log.set_level(options.log_level);
         if let Some(path) = &options.definitions
             && let Err(error) = DefinitionsFile::read(path).and_then(|file| file.import(&self.operator))
@@ -36,5 +42,6 @@ impl Reloadable<'_> {
             tracing::warn!("these changed settings need a restart: {}", pending.join(", "));
         }
         tracing::info!("reloaded");
+        Ok(())
     }
 }

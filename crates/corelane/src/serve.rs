@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use corelane_io::{Certificates, Router};
+use corelane_links::Director;
 use corelane_store::{Directory, Options, Store};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::config::Values;
+use crate::config::{Routing, Values};
 use crate::definitions_file::DefinitionsFile;
 use crate::listeners::{Listeners, Opened};
 use crate::logging::Log;
@@ -20,7 +21,7 @@ use crate::reload::Reloadable;
 
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(2);
 
-pub fn run(options: &ServeOptions, values: Values) -> Result<()> {
+pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<()> {
     let log = Log::start(options.log_level, options.log_format);
     end_process_on_panic();
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
@@ -30,6 +31,7 @@ pub fn run(options: &ServeOptions, values: Values) -> Result<()> {
     let settings = options.settings()?;
     let certificates = options.listeners.load_certificates()?;
     let definitions = options.definitions.as_deref().map(DefinitionsFile::read).transpose()?;
+    let blueprint = routing.blueprint(&settings.mqtt_vhost)?;
     let directory = Directory::open(&options.data_dir)?;
     let Listeners { messaging, http, opened } = options.listeners.open(certificates.as_ref())?;
 
@@ -42,6 +44,7 @@ pub fn run(options: &ServeOptions, values: Values) -> Result<()> {
     if let Some(definitions) = definitions {
         definitions.import(&router.operator())?;
     }
+    let director = Director::start(router.operator(), blueprint).map_err(anyhow::Error::msg)?;
     router.start_accepting();
     let api = (!http.is_empty()).then(|| corelane_admin::start(router.operator(), http, api_options(&opened)));
     let api = api.transpose()?;
@@ -50,12 +53,14 @@ pub fn run(options: &ServeOptions, values: Values) -> Result<()> {
     _ = writeln!(std::io::stdout(), "{}ready", banner(options, &opened, &router)?);
 
     certificates.iter().cloned().for_each(watch_certificates);
-    let reloadable = Reloadable { started_with: values, log: &log, certificates, operator: router.operator() };
+    let reloadable =
+        Reloadable { started_with: values, log: &log, certificates, operator: router.operator(), director: &director };
     signals.forever().take_while(|&signal| signal == SIGHUP).for_each(|_| reloadable.reload());
     drop(reloadable);
     if let Some(api) = api {
         api.stop();
     }
+    director.stop();
     router.stop();
     Ok(())
 }

@@ -3,9 +3,11 @@
 #[cfg(feature = "kafka")]
 mod kafka;
 mod link;
+mod remote;
 mod status;
 mod switchboard;
 
+pub use remote::Director;
 pub use status::*;
 pub use switchboard::{News, Switchboard, Watch};
 

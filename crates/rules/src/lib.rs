@@ -3,8 +3,10 @@
 //! There is no socket, clock or thread here.
 
 pub mod kafka;
+mod plan;
 mod rule;
 mod spec;
 
+pub use plan::{Blueprint, Document, Machine, SECTIONS, Surroundings, key_spelling};
 pub use rule::{Intake, Miss, Outcome, Reading, Rule, Workbench};
 pub use spec::*;

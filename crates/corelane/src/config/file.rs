@@ -9,6 +9,8 @@ use anyhow::{Result, anyhow};
 use clap::{Arg, ArgAction};
 use toml::de::{DeTable, DeValue};
 
+use super::routing;
+
 /// TOML does not let `mqtt` be both an address and a table, so inside the table the address has this key.
 const LISTEN: &str = "_listen";
 
@@ -26,27 +28,33 @@ struct Assignment<'a> {
     offset: usize,
 }
 
-pub fn read(path: &Path, settings: &[Arg]) -> Result<Vec<Entry>> {
-    let text = std::fs::read_to_string(path).map_err(|cause| {
+pub fn read(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).map_err(|cause| {
         anyhow!("cannot read {}: {cause} (--config takes a TOML file, saved as UTF-8)", path.display())
-    })?;
-    parse(&text, path, settings)
+    })
+}
+
+pub fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
 pub fn parse(text: &str, path: &Path, settings: &[Arg]) -> Result<Vec<Entry>> {
-    let line_at = |offset| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+    let line_at = |offset| line_at(text, offset);
     let blame = |offset, cause: &dyn Display| anyhow!("{}, line {}: {cause}", path.display(), line_at(offset));
     // The parser's full report quotes the line, which may hold a password.
     let document = DeTable::parse(text).map_err(|error| {
         let span = error.span().unwrap_or_default();
         let advice = match text.get(span.clone()) {
             Some("mqtt") => "beside other `mqtt.` keys, the listener's address is `mqtt.listen`",
+            _ if error.message().contains("escape") => "put a text with backslashes in single quotes: '^a\\d'",
+            _ if error.message().contains("duplicate") => "remove one, or give it another name",
             _ => "the file is TOML, in which text goes in quotes: key = \"value\"",
         };
         blame(span.start, &format_args!("{} ({advice})", error.message()))
     })?;
     let mut assignments = Vec::new();
     flatten(document.get_ref(), &[], &mut assignments);
+    assignments.retain(|assignment| !routing::is_section(assignment.keys[0]));
     assignments.sort_by_key(|assignment| assignment.offset);
 
     let mut entries: Vec<Entry> = Vec::new();
@@ -88,6 +96,11 @@ fn describe_unknown(keys: &[&str], settings: &[Arg]) -> String {
     let name = spelling(keys);
     let likeness = |candidate: &&str| (strsim::jaro_winkler(&name, candidate) * 1e6) as u32;
     let nearest = settings.iter().map(name_of).max_by_key(likeness).unwrap_or_default();
+    let is_like_table = |section: &&str| strsim::jaro_winkler(&spelling(&keys[..1]), section) > 0.85;
+    let section = corelane_rules::SECTIONS.into_iter().find(is_like_table);
+    if let Some(section) = section {
+        return format!("unknown table `{}` (did you mean `{section}`?)", keys[0].escape_debug());
+    }
     let advice = match find(&keys[keys.len() - 1..], settings) {
         Some(misplaced) => format!("`{}` belongs above the first [table]", name_of(misplaced)),
         None => format!("did you mean `{nearest}`?"),
