@@ -31,8 +31,16 @@ pub enum Offer {
 /// A consumer, as its protocol knows it.
 #[derive(Clone, Copy, Debug)]
 pub struct OutletId {
-    pub protocol: Protocol,
+    pub kind: OutletKind,
     pub index: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutletKind {
+    Mqtt,
+    Amqp,
+    /// A route, which takes the messages to another thread.
+    Pipe,
 }
 
 /// The half of a protocol that writes deliveries. It is apart from the half that reads, so that a publish can go
@@ -49,9 +57,10 @@ pub struct Outlets<'a> {
 impl Outlets<'_> {
     #[inline]
     pub(crate) fn offer(&mut self, outlet: OutletId, delivery: &Delivery<'_>, local: &mut Local) -> Offer {
-        let offer = match outlet.protocol {
-            Protocol::Mqtt => self.mqtt.offer(outlet.index, delivery, local),
-            Protocol::Amqp => self.amqp.offer(outlet.index, delivery, local),
+        let offer = match outlet.kind {
+            OutletKind::Mqtt => self.mqtt.offer(outlet.index, delivery, local),
+            OutletKind::Amqp => self.amqp.offer(outlet.index, delivery, local),
+            OutletKind::Pipe => local.pipes.offer(outlet.index, delivery),
         };
         local.stats.delivered.add(u64::from(offer != Offer::Full));
         offer

@@ -48,6 +48,10 @@ pub enum Key<'a> {
         store_id: u64,
         part: Part<'a>,
     },
+    /// Holds bytes that the links keep.
+    Memo {
+        name: &'a str,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

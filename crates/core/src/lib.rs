@@ -18,6 +18,7 @@ mod local;
 mod message;
 mod node;
 mod note;
+mod pipe;
 mod policy;
 mod pool;
 mod ports;
@@ -38,8 +39,8 @@ pub use definition::{
     VhostSpec,
 };
 pub use drops::DropSite;
-pub use frontend::{Cx, Delivery, Event, Farewell, Flow, Frontend, Offer, Outlet, OutletId, Outlets, Skim};
-pub use hub::{Barred, Hub, Once, Post, Publish};
+pub use frontend::{Cx, Delivery, Event, Farewell, Flow, Frontend, Offer, Outlet, OutletId, OutletKind, Outlets, Skim};
+pub use hub::{Barred, Detours, Hub, Once, Post, Publish, ROUTE_QUEUE_PREFIX, Site, is_route_queue};
 pub use ids::{
     ConnectionId, ConsumerKey, DeliveryId, Millis, Name, Protocol, QueueId, QueueKey, RouteId, ShardId, Token, VhostId,
 };
@@ -49,6 +50,7 @@ pub use local::Local;
 pub use message::{Message, Meta, NEVER, SHARED_BODY_BYTES, Stored};
 pub use node::Node;
 pub use note::{Answer, Change, ConsumerTerms, Fetched, Note, Query, Refusal, Request, SessionView, Settlement};
+pub use pipe::{PipeId, Sink};
 pub use policy::{ApplyTo, Policy, PolicyEffect};
 pub use pool::Slack;
 pub use ports::{Peer, Ports};

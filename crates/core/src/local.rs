@@ -14,6 +14,7 @@ use crate::journal::Journal;
 use crate::lane::Lanes;
 use crate::node::Node;
 use crate::note::{Answer, Note, Request};
+use crate::pipe::Pipes;
 use crate::pool::{Pool, Slack};
 use crate::ports::Ports;
 use crate::stats::{DropReason, Stats};
@@ -32,6 +33,7 @@ pub struct Local {
     pub(crate) lanes: Lanes,
     pub(crate) tickets: Tickets,
     pub(crate) pool: Pool,
+    pub(crate) pipes: Pipes,
     pub(crate) space: Space,
     /// Whoever makes the disk take more of a backlog of this size is held.
     pub(crate) blocking_backlog_bytes: u64,
@@ -58,6 +60,7 @@ impl Local {
             lanes: Lanes::new(shard, node.settings.shards),
             tickets: Tickets::default(),
             pool: Pool::new(node.settings.message_budget_bytes()),
+            pipes: Pipes::default(),
             space: Space::Ample,
             blocking_backlog_bytes: u64::MAX,
             inbox: VecDeque::new(),

@@ -52,6 +52,7 @@ struct Port {
     /// Alive while its password is being checked.
     password_check: Option<Arc<()>>,
     has_wrong_password: bool,
+    is_anonymous: bool,
     is_waiting: bool,
     is_closing: bool,
     is_changed: bool,
@@ -83,6 +84,11 @@ impl Ports {
 
     pub fn peer(&self, token: Token) -> &Peer {
         &self.port(token).peer
+    }
+
+    /// It acts as `guest` without having given a name.
+    pub fn is_anonymous(&self, token: Token) -> bool {
+        self.port(token).is_anonymous
     }
 
     /// Appends to the output, which leaves at the end of the turn.
@@ -204,6 +210,10 @@ impl Ports {
         }
     }
 
+    pub(crate) fn mark_anonymous(&mut self, token: Token) {
+        self.ports[token as usize].is_anonymous = true;
+    }
+
     pub(crate) fn has_wrong_password(&self, token: Token) -> bool {
         self.port(token).has_wrong_password
     }
@@ -249,6 +259,7 @@ impl Ports {
             blocks: 0,
             password_check: None,
             has_wrong_password: false,
+            is_anonymous: false,
             is_waiting: false,
             is_closing: false,
             is_changed: false,

@@ -30,12 +30,16 @@ pub enum DropReason {
     NoRoom,
     /// Its file was damaged.
     Damaged,
-    /// It is a will that its user may no longer publish.
+    /// It is a will, or the output of a route made from afar, that its user may not publish.
     NotPermitted,
+    /// A route could not make its output, and has no `otherwise`.
+    CannotReshape,
+    /// Routes have taken it there before.
+    RouteLoop,
 }
 
 impl DropReason {
-    pub const ALL: [(Self, &str); 15] = [
+    pub const ALL: [(Self, &str); 17] = [
         (Self::Unrouted, "unrouted"),
         (Self::QueueGone, "queue_gone"),
         (Self::Offline, "offline"),
@@ -51,6 +55,8 @@ impl DropReason {
         (Self::NoRoom, "no_room"),
         (Self::Damaged, "damaged"),
         (Self::NotPermitted, "not_permitted"),
+        (Self::CannotReshape, "cannot_reshape"),
+        (Self::RouteLoop, "route_loop"),
     ];
 
     pub fn name(self) -> &'static str {

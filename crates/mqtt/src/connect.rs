@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use bstr::ByteSlice;
 use corelane_core::access::Grant;
-use corelane_core::{ConsumerTerms, OutletId, Protocol};
+use corelane_core::{ConsumerTerms, OutletId, OutletKind, Protocol};
 use corelane_core::{Cx, Flow, Millis, Name, Receipts, Stored, Token, VhostId};
 use corelane_wire::mqtt::{self, Connect, Disconnect, Property, ReasonCode, Version};
 
@@ -81,7 +81,7 @@ impl Mqtt {
         });
         let will = connect.will.as_ref().map(|will| Box::new(self.keep_will(will)));
         let session = &mut self.sessions.all[index as usize];
-        let outlet = OutletId { protocol: Protocol::Mqtt, index };
+        let outlet = OutletId { kind: OutletKind::Mqtt, index };
         let consumer = cx.hub.consume(None, session.queue, outlet, ConsumerTerms::default());
         let (version, window) = (connect.version, connect.receive_maximum.min(WINDOW));
         let link = Link {

@@ -1,8 +1,8 @@
 //! Shared subscriptions. A group is a queue, on any shard, and each member that is connected is a consumer of it.
 
 use corelane_core::{
-    ConsumerKey, ConsumerTerms, Cx, Delivery, DeliveryId, Hub, Name, OutletId, Protocol, QueueId, QueueKind, QueueSpec,
-    Stored, Terms, Vhost, VhostId,
+    ConsumerKey, ConsumerTerms, Cx, Delivery, DeliveryId, Hub, Name, OutletId, OutletKind, QueueId, QueueKind,
+    QueueSpec, Stored, Terms, Vhost, VhostId,
 };
 
 use crate::{Mqtt, Sessions};
@@ -88,7 +88,7 @@ impl Sessions {
     fn attend(&mut self, index: u32, hub: &mut Hub) {
         let member = &mut self.members[index as usize];
         member.consumer = self.all[member.session as usize].link().map(|link| {
-            let outlet = OutletId { protocol: Protocol::Mqtt, index: index | MEMBER_BIT };
+            let outlet = OutletId { kind: OutletKind::Mqtt, index: index | MEMBER_BIT };
             let terms = ConsumerTerms { prefetch: link.window.min(MEMBER_WINDOW).into(), ..ConsumerTerms::default() };
             hub.consume(None, member.group, outlet, terms)
         });

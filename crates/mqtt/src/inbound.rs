@@ -115,6 +115,7 @@ impl Mqtt {
             publisher: Some(local.ports.id(token)),
             session: Some(session.queue),
             once: once.as_ref(),
+            user: Some(&client.grant.user),
             ..corelane_core::Publish::new(session.vhost, message)
         };
         let verdict = cx.hub.publish(&publish, cx.topology, &mut self.sessions.outlets(cx.other)).unwrap_or_default();

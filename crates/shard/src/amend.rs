@@ -59,6 +59,13 @@ pub enum Amendment {
         vhost: String,
         binding: Binding,
     },
+    /// With no value, removes it.
+    PutMemo {
+        name: String,
+        value: Option<Vec<u8>>,
+    },
+    /// Changes a route's subscriptions or bindings.
+    Rewire(VhostId, Edit),
 }
 
 /// Makes a queue on some shard, and returns its id and its store id. `None` if the router is stopping.
@@ -156,6 +163,14 @@ impl Draft {
                 }
                 self.edit(vhost, Edit::AddBinding(binding));
             }
+            Amendment::PutMemo { name, value } => {
+                match &value {
+                    Some(value) => self.journal.put(&Key::Memo { name: &name }, value),
+                    None => self.journal.delete(&Key::Memo { name: &name }),
+                }
+                self.revise(Revision::Memo(name, value));
+            }
+            Amendment::Rewire(vhost, edit) => self.edit(vhost, edit),
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ mod mail;
 mod output;
 mod report;
 mod restore;
+pub mod routes;
 mod world;
 
 use std::sync::Arc;

@@ -144,6 +144,7 @@ impl Restoration {
         let topology = &mut self.topology;
         match key {
             Key::Founded => topology.revise(&Revision::Doubt(keys::decode(value)?)),
+            Key::Memo { name } => topology.revise(&Revision::Memo(name.into(), Some(keys::decode(value)?))),
             Key::User { .. } => topology.revise(&Revision::PutUser(keys::decode(value)?)),
             Key::Vhost { name } => topology.revise(&Revision::PutVhost(name.into(), keys::decode(value)?)),
             Key::Policy { vhost, name } => {

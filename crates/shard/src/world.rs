@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use corelane_amqp::Amqp;
 use corelane_core::{
-    Cx, Event, Farewell, Frontend, Hub, Millis, Outlets, Post, Protocol, ShardId, Timer, Token, Topology,
+    Cx, Event, Farewell, Frontend, Hub, Millis, OutletId, OutletKind, Outlets, Post, Protocol, ShardId, Timer, Token,
+    Topology,
 };
 use corelane_mqtt::Mqtt;
 
 use crate::input::Input;
 use crate::output::{Action, Output};
+use crate::routes::Errands;
 use crate::{Mail, Parcel};
 
 /// How long a closing connection may take to send its last bytes, or a lost one to have its last packets read.
@@ -55,6 +57,7 @@ pub(crate) struct World {
     /// The unread input of connections that have not logged in.
     pub login_bytes: usize,
     pub is_stopping: bool,
+    pub errands: Errands,
     /// Empty between uses, and kept for its memory.
     tokens: Vec<Token>,
 }
@@ -71,6 +74,7 @@ impl World {
             spare_stashes: Vec::new(),
             login_bytes: 0,
             is_stopping: false,
+            errands: Errands::default(),
             tokens: Vec::new(),
         }
     }
@@ -103,7 +107,7 @@ impl World {
     }
 
     #[inline]
-    fn with_outlets<T>(&mut self, call: impl FnOnce(&mut Hub, &mut Outlets<'_>) -> T) -> T {
+    pub fn with_outlets<T>(&mut self, call: impl FnOnce(&mut Hub, &mut Outlets<'_>) -> T) -> T {
         call(&mut self.hub, &mut Outlets { mqtt: self.mqtt.outlet(), amqp: self.amqp.outlet() })
     }
 
@@ -229,8 +233,8 @@ impl World {
             Event::Answer(token, _) | Event::Blocked(token, _) if !ports.contains(token) => return,
             Event::Answer(token, _) | Event::Blocked(token, _) => ports.peer(token).protocol,
             Event::RightsChanged(protocol) => protocol,
-            Event::Cancelled(outlet, _) => outlet.protocol,
-            Event::SessionDeleted(..) | Event::FindSession { .. } => Protocol::Mqtt,
+            Event::Cancelled(OutletId { kind: OutletKind::Amqp, .. }, _) => Protocol::Amqp,
+            Event::Cancelled(..) | Event::SessionDeleted(..) | Event::FindSession { .. } => Protocol::Mqtt,
         };
         self.with_protocol(protocol, topology, |frontend, cx| frontend.handle_event(event, cx));
     }
@@ -260,6 +264,7 @@ impl World {
         self.with_outlets(|hub, outlets| hub.advance_chores(topology, outlets));
         self.with_mqtt(topology, Mqtt::advance_chores);
         if has_advanced {
+            self.errands.answer_finished(&self.hub.local);
             self.hub.local.ports.take_awaiting_receipts(&mut tokens);
             for token in tokens.drain(..) {
                 if self.with_frontend(token, topology, |frontend, cx| frontend.handle_receipts(token, cx)) {
@@ -273,5 +278,6 @@ impl World {
         self.hub.local.ports.take_changed(&mut tokens);
         tokens.drain(..).for_each(|token| self.flush(token));
         self.tokens = tokens;
+        self.hub.flush_pipes();
     }
 }

@@ -198,6 +198,7 @@ impl Explanation {
                         self.arrive(depth + 1, arrival);
                     }
                 }
+                Waypoint::Route(_) => {}
                 Waypoint::IllegalTopic(count) => {
                     let reason = DropReason::IllegalTopic;
                     self.stop(depth, reason.name(), format!("{count} MQTT subscriptions match, but {}", cause(reason)));

@@ -127,7 +127,8 @@ impl Call<'_, '_> {
         mandatory: bool,
     ) -> Result<Verdict, Barred> {
         let publisher = Some(self.cx.hub.local.ports.id(self.client.token));
-        let publish = Publish { more_keys, publisher, mandatory, ..Publish::new(self.client.vhost, message) };
+        let user = Some(&*self.client.grant.user);
+        let publish = Publish { more_keys, publisher, mandatory, user, ..Publish::new(self.client.vhost, message) };
         let mut outlets = Outlets { mqtt: &mut *self.cx.other, amqp: &mut self.shared.outlet };
         let verdict = self.cx.hub.publish(&publish, self.cx.topology, &mut outlets)?;
         if mandatory && !verdict.routed {

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use corelane_core::report::ConsumerReport;
 use corelane_core::translate::Translator;
 use corelane_core::{
-    ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, Protocol, QueueId,
+    ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, OutletKind, QueueId,
     Settings, Token,
 };
 use corelane_wire::amqp::{Deliver, GetOk, Properties, Table, Value, write_field};
@@ -102,7 +102,7 @@ impl Deliveries {
 
     /// Adds a consumer, which takes nothing until it is started. Returns its index.
     pub fn consume(&mut self, waiter: Option<Token>, queue: QueueId, subscription: Subscription, hub: &mut Hub) -> u32 {
-        let outlet = OutletId { protocol: Protocol::Amqp, index: self.consumers.vacant_key() as u32 };
+        let outlet = OutletId { kind: OutletKind::Amqp, index: self.consumers.vacant_key() as u32 };
         let prefetch = self.windows[subscription.window.0].prefetch_for(&subscription);
         let key = hub.consume(waiter, queue, outlet, ConsumerTerms { prefetch, ..subscription.terms });
         self.consumers.insert(Consumer { key, subscription, is_started: false }) as u32

@@ -207,6 +207,9 @@ impl Local {
             Ok(user) => user,
             Err(denial) => return Poll::Ready(Err(if denial == Denial::BadCredentials { wrong } else { denial })),
         };
+        if wrong == Denial::NoAnonymous {
+            self.ports.mark_anonymous(token);
+        }
         // A success is in the digests by now, unless the password has changed meanwhile.
         match self.node.logins.verify_quickly(&user, password) {
             Some(true) => Poll::Ready(Ok(user)),

@@ -1,6 +1,7 @@
 //! One shard's share of the router: its queues, and its dealings with the other shards and the store.
 
 mod dead_letter;
+mod detour;
 mod publish;
 mod queues;
 mod relay;
@@ -17,8 +18,8 @@ use slotmap::{KeyData, SlotMap};
 use crate::access::PasswordCheck;
 use crate::death::Undertaker;
 use crate::definition::{QueueKind, QueueSpec};
-use crate::frontend::{Delivery, Event, Outlets};
-use crate::ids::{ConnectionId, ConsumerKey, Name, QueueKey, ShardId, VhostId};
+use crate::frontend::{Delivery, Event, OutletId, OutletKind, Outlets};
+use crate::ids::{ConnectionId, ConsumerKey, Name, QueueKey, RouteId, ShardId, VhostId};
 use crate::lane::{Item, LaneBatch};
 use crate::local::Local;
 use crate::node::Node;
@@ -30,10 +31,15 @@ use crate::tickets::Receipts;
 use crate::topology::{Router, Topology};
 
 pub(crate) use dead_letter::DeadLetter;
+pub use detour::{Detours, ROUTE_QUEUE_PREFIX, Site, is_route_queue};
 pub use publish::{Barred, Once, Publish};
 
 pub struct Hub {
     pub local: Local,
+    /// `None` until there is a route.
+    pub detours: Option<Box<dyn Detours>>,
+    /// The routes that the last publish has matched. Whoever follows them empties it.
+    pub matched_routes: Vec<RouteId>,
     queues: SlotMap<QueueKey, Queue>,
     /// The consumers whose connections are on this shard.
     attachments: SlotMap<ConsumerKey, relay::Attachment>,
@@ -64,6 +70,8 @@ impl Hub {
         Self {
             transit_budget_bytes: node.settings.transit_budget_bytes(),
             local: Local::new(shard, node),
+            detours: None,
+            matched_routes: Vec::new(),
             queues: SlotMap::default(),
             attachments: SlotMap::default(),
             stirred_relays: Vec::new(),
@@ -142,11 +150,11 @@ impl Hub {
         match note {
             Note::Queue(key, op) => self.apply(key, op),
             Note::Answer(asker, answer) => self.handle_answer(asker, answer),
-            Note::Cancelled(key) => {
-                if let Some(outlet) = self.detach(key) {
-                    self.local.events.push_back(Event::Cancelled(outlet, key));
-                }
-            }
+            Note::Cancelled(key) => match self.detach(key) {
+                Some(OutletId { kind: OutletKind::Pipe, index }) => self.local.pipes.forget(index),
+                Some(outlet) => self.local.events.push_back(Event::Cancelled(outlet, key)),
+                None => {}
+            },
             Note::PasswordChecked(asker, is_right) => self.local.ports.end_password_check(asker, is_right),
             Note::Amended(reshapes_queues) => self.handle_amended(reshapes_queues),
             Note::ForgetRetained(vhost) => self.forget_retained(vhost),

@@ -1,10 +1,10 @@
 //! A message's way from its publisher into the queues on this shard, and onto the lanes to the others.
 
 use bytes::Bytes;
-use corelane_store::Space;
 use corelane_wire::mqtt::Property;
 
 use super::Hub;
+use crate::access::User;
 use crate::drops::DropSite;
 use crate::frontend::{Delivery, Outlets};
 use crate::ids::{ConnectionId, QueueId, VhostId};
@@ -14,7 +14,7 @@ use crate::message::{Message, SHARED_BODY_BYTES};
 use crate::note::Settlement;
 use crate::queue::Intake;
 use crate::stats::DropReason;
-use crate::tickets::Verdict;
+use crate::tickets::{Ticket, Verdict};
 use crate::topology::{Target, Terms, Topology};
 
 pub struct Publish<'a> {
@@ -29,12 +29,17 @@ pub struct Publish<'a> {
     pub session: Option<QueueId>,
     pub mandatory: bool,
     pub once: Option<&'a Once>,
+    /// Whom the publisher has logged in as.
+    pub user: Option<&'a User>,
+    /// For a route's output, the ticket that its source has so far. A refusal then reaches the source's publisher.
+    pub ticket: Option<Ticket>,
 }
 
 impl<'a> Publish<'a> {
     #[inline]
     pub fn new(vhost: VhostId, message: Message<'a>) -> Self {
-        Self { vhost, message, more_keys: &[], publisher: None, session: None, mandatory: false, once: None }
+        let (publisher, session, once, user, ticket) = Default::default();
+        Self { vhost, message, more_keys: &[], publisher, session, mandatory: false, once, user, ticket }
     }
 
     #[inline]
@@ -94,6 +99,10 @@ impl Hub {
         topology: &Topology,
         outlets: &mut Outlets<'_>,
     ) -> Result<Verdict, Barred> {
+        if !publish.message.trail.is_empty() && self.is_echo(publish, topology) {
+            self.local.count_drop(DropReason::RouteLoop, publish.drop_site(topology));
+            return Ok(Verdict { routed: true, ..Verdict::default() });
+        }
         self.router.route(topology.vhost(publish.vhost), publish)?;
         Ok(self.send_to_routed(publish, topology, outlets))
     }
@@ -111,12 +120,8 @@ impl Hub {
     /// One batch has both steps, so a crash cannot leave the message in both places.
     pub fn transfer(&mut self, delivery: &Delivery<'_>, store_id: u64, session: QueueId, outlets: &mut Outlets<'_>) {
         let sender = Sender { ticket: None, publisher: None, mandatory: false };
-        // It may use the disk's reserve: a window bounds it, and delivering is what frees the disk.
-        let space = self.local.space;
-        self.local.space = space.min(Space::Full);
-        let verdict =
-            self.place(delivery.message, &[Target { queue: session, terms: Terms::UNCHANGED }], sender, None, outlets);
-        self.local.space = space;
+        let target = Target { queue: session, terms: Terms::UNCHANGED };
+        let verdict = self.with_disk_reserve(|hub| hub.place(delivery.message, &[target], sender, None, outlets));
         if verdict.refused || !verdict.routed {
             return self.settle(delivery.queue, delivery.id, Settlement::Requeue);
         }
@@ -137,14 +142,8 @@ impl Hub {
         if !self.taps.is_empty() {
             self.feed_taps(publish);
         }
-        let shared;
-        let mut message = publish.message;
-        if message.body.len() >= SHARED_BODY_BYTES && message.shared.is_none() && self.router.targets.len() > 1 {
-            shared = Bytes::copy_from_slice(message.body);
-            (message.body, message.shared) = (&shared, Some(&shared));
-        }
-        let writes = self.local.journal.writes;
-        if message.meta.retain && !self.retain(publish.vhost, &message) {
+        let is_retained = publish.message.meta.retain;
+        if is_retained && !self.retain(publish.vhost, &Message { trail: &[], ..publish.message }) {
             self.local.count_drop(DropReason::NoRoom, publish.drop_site(topology));
             return Verdict { routed: true, refused: true, ticket: None };
         }
@@ -153,29 +152,38 @@ impl Hub {
         } else if self.router.targets.is_empty() {
             self.local.count_drop(DropReason::Unrouted, publish.drop_site(topology));
         }
+        self.send_to_targets(publish, is_retained, topology, outlets)
+    }
 
+    #[inline]
+    pub(super) fn send_to_targets(
+        &mut self,
+        publish: &Publish<'_>,
+        is_retained: bool,
+        topology: &Topology,
+        outlets: &mut Outlets<'_>,
+    ) -> Verdict {
+        let (shared, sharing);
+        let mut publish = publish;
+        let Message { body, shared: own_buffer, .. } = publish.message;
+        if body.len() >= SHARED_BODY_BYTES && own_buffer.is_none() && self.router.targets.len() > 1 {
+            shared = Bytes::copy_from_slice(body);
+            sharing =
+                Publish { message: Message { body: &shared, shared: Some(&shared), ..publish.message }, ..*publish };
+            publish = &sharing;
+        }
+        let writes = self.local.journal.writes;
         let mut targets = std::mem::take(&mut self.router.targets);
-        let mut sender = Sender { ticket: None, publisher: publish.publisher, mandatory: publish.mandatory };
-        let here = self.local.shard;
-        let mut verdict = if targets.iter().all(|target| target.queue.shard == here) {
-            self.place(&message, &targets, sender, publish.once, outlets)
+        let mut verdict = if targets.iter().all(|target| target.queue.shard == self.local.shard) {
+            let sender = Sender { ticket: None, publisher: publish.publisher, mandatory: publish.mandatory };
+            self.place(&publish.message, &targets, sender, publish.once, outlets)
         } else {
-            sender.ticket = Some(self.local.barrier());
-            targets.sort_unstable_by_key(|target| target.queue.shard);
-            let mut refused = false;
-            for run in targets.chunk_by(|a, b| a.queue.shard == b.queue.shard) {
-                if run[0].queue.shard == here {
-                    refused = self.place(&message, run, sender, publish.once, outlets).refused;
-                } else {
-                    self.send_along_lane(&message, run, sender, publish.once);
-                }
-            }
-            Verdict { routed: true, refused, ticket: sender.ticket }
+            self.spread(publish, &mut targets, outlets)
         };
         self.router.targets = targets;
 
-        if self.local.journal.writes != writes || message.meta.retain {
-            verdict.ticket = verdict.ticket.or_else(|| Some(self.local.barrier()));
+        if self.local.journal.writes != writes || is_retained {
+            verdict.ticket = verdict.ticket.or(publish.ticket).or_else(|| Some(self.local.barrier()));
             if let Some(publisher) = publish.publisher
                 && self.local.journal.outstanding_bytes() > self.transit_budget_bytes
             {
@@ -183,10 +191,32 @@ impl Hub {
                 self.local.journal.slowed.push(publisher);
             }
         }
+        if !self.matched_routes.is_empty() {
+            self.follow_routes(publish, &mut verdict, topology, outlets);
+        }
         if let (true, Some(ticket)) = (verdict.refused, verdict.ticket) {
             self.local.tickets.refuse(ticket, &std::mem::take(&mut self.placing.refusers));
         }
         verdict
+    }
+
+    /// For targets of which some are routes, or are on other shards.
+    fn spread(&mut self, publish: &Publish<'_>, targets: &mut Vec<Target>, outlets: &mut Outlets<'_>) -> Verdict {
+        self.set_routes_aside(targets);
+        let here = self.local.shard;
+        let crosses = targets.iter().any(|target| target.queue.shard != here);
+        let ticket = crosses.then(|| publish.ticket.unwrap_or_else(|| self.local.barrier()));
+        let sender = Sender { ticket, publisher: publish.publisher, mandatory: publish.mandatory };
+        targets.sort_unstable_by_key(|target| target.queue.shard);
+        let mut refused = false;
+        for run in targets.chunk_by(|a, b| a.queue.shard == b.queue.shard) {
+            if run[0].queue.shard == here {
+                refused = self.place(&publish.message, run, sender, publish.once, outlets).refused;
+            } else {
+                self.send_along_lane(&publish.message, run, sender, publish.once);
+            }
+        }
+        Verdict { routed: true, refused, ticket }
     }
 
     #[inline]

@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use corelane_wire::mqtt::QoS;
 
 use super::Hub;
-use crate::frontend::{Delivery, Offer, OutletId, Outlets};
-use crate::ids::{ConsumerKey, DeliveryId, Protocol, QueueId, Token};
+use crate::frontend::{Delivery, Offer, OutletId, OutletKind, Outlets};
+use crate::ids::{ConsumerKey, DeliveryId, QueueId, Token};
 use crate::message::Stored;
 use crate::note::{ConsumerId, ConsumerTerms, QueueOp, Settlement};
 
@@ -84,7 +84,7 @@ impl Hub {
     #[inline]
     pub(super) fn relay(&mut self, key: ConsumerKey, delivery: &Delivery<'_>, outlets: &mut Outlets<'_>) {
         let Attachment { outlet, relay: Some(relay), .. } = &mut self.attachments[key] else { return };
-        if delivery.message.meta.qos == QoS::ExactlyOnce && outlet.protocol == Protocol::Amqp {
+        if delivery.message.meta.qos == QoS::ExactlyOnce && outlet.kind == OutletKind::Amqp {
             // The outlet waits for this shard's batches, and the one in which the message landed is before them.
             self.local.journal.require_sync();
         }

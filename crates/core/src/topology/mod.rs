@@ -18,7 +18,7 @@ use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::definition::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueKind, QueueSpec, VhostSpec};
-use crate::ids::{Name, QueueId};
+use crate::ids::{Name, QueueId, QueueKey, RouteId, ShardId};
 use crate::policy::Policy;
 
 pub(crate) use route::Router;
@@ -46,6 +46,22 @@ impl Terms {
 pub struct Target {
     pub queue: QueueId,
     pub terms: Terms,
+}
+
+impl Target {
+    /// No shard has this number.
+    const ROUTES: ShardId = ShardId(u16::MAX);
+
+    /// A route among the subscribers.
+    pub fn of_route(route: RouteId) -> Self {
+        let queue = QueueId { shard: Self::ROUTES, key: QueueKey::default() };
+        Self { queue, terms: Terms { subscription_id: route.0, ..Terms::UNCHANGED } }
+    }
+
+    #[inline]
+    pub fn route(&self) -> Option<RouteId> {
+        (self.queue.shard == Self::ROUTES).then_some(RouteId(self.terms.subscription_id))
+    }
 }
 
 /// Where a binding leads.
@@ -155,6 +171,8 @@ pub struct Vhost {
     mqtt_exchange: Name,
     mqtt_exchange_index: Option<usize>,
     subscriptions: Trie<Mqtt, Target>,
+    /// Routes' bindings, each of which is made in the same step as its exchange.
+    standing: Vec<Binding>,
 }
 
 impl Vhost {
@@ -169,6 +187,7 @@ impl Vhost {
             mqtt_exchange: mqtt_exchange.as_bytes().into(),
             mqtt_exchange_index: None,
             subscriptions: Trie::new(),
+            standing: Vec::new(),
         };
         let trace = ExchangeSpec { internal: true, ..ExchangeSpec::durable(ExchangeKind::Topic) };
         for (name, spec) in [
@@ -239,6 +258,9 @@ impl Vhost {
             Edit::AddExchange(name, spec) => {
                 let (index, _) = self.exchanges.insert_full(name.clone(), Exchange::new(spec.clone()));
                 self.find_alternate(index);
+                let awaiting: Vec<_> =
+                    self.standing.iter().filter(|binding| binding.source == *name).cloned().collect();
+                awaiting.into_iter().for_each(|binding| self.apply(&Edit::AddBinding(binding)));
                 self.mqtt_exchange_index = self.exchanges.get_index_of(&self.mqtt_exchange);
             }
             Edit::RemoveExchange(name) => {
@@ -276,6 +298,7 @@ impl Vhost {
                     source.unbind(binding);
                 }
             }
+            Edit::SetStanding(bindings) => self.standing.clone_from(bindings),
             Edit::SetPolicy(name, policy) => {
                 match policy {
                     Some(policy) => self.policies.insert(name.clone(), policy.clone()),
@@ -290,14 +313,21 @@ impl Vhost {
 }
 
 /// One step of a change. Bindings are removed before what they join.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Edit {
     AddExchange(Name, ExchangeSpec),
     RemoveExchange(Name),
-    AddQueue { name: Name, id: QueueId, store_id: u64, spec: Arc<QueueSpec> },
+    AddQueue {
+        name: Name,
+        id: QueueId,
+        store_id: u64,
+        spec: Arc<QueueSpec>,
+    },
     RemoveQueue(Name),
     AddBinding(Binding),
     RemoveBinding(Binding),
+    /// The bindings to make as soon as their exchange is declared.
+    SetStanding(Vec<Binding>),
     SetPolicy(String, Option<Policy>),
     Subscribe(Name, Target),
     Unsubscribe(Name, Target),

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 
 use super::{Exchange, Hop, Target, Terms, Vhost, headers};
 use crate::definition::ExchangeKind;
-use crate::hub::{Barred, Publish};
+use crate::hub::{Barred, Publish, is_route_queue};
 use crate::ids::Protocol;
 use crate::message::Message;
 use crate::translate::{Translator, is_publishable_key};
@@ -35,7 +35,7 @@ impl Router {
                 return Ok(());
             }
             (Protocol::Amqp, _) if message.exchange.is_empty() => {
-                let queues = publish.keys().filter_map(|key| vhost.queue(key));
+                let queues = publish.keys().filter(|key| !is_route_queue(key)).filter_map(|key| vhost.queue(key));
                 self.targets.extend(queues.map(|queue| Target { queue: queue.id, terms: Terms::UNCHANGED }));
                 return Ok(());
             }

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::{Exchange, Hop, Router, Target, Vhost};
 use crate::definition::{Binding, ExchangeKind};
 use crate::hub::{Barred, Publish};
-use crate::ids::{Name, Protocol};
+use crate::ids::{Name, Protocol, RouteId};
 use crate::message::Message;
 
 #[derive(Debug)]
@@ -20,9 +20,17 @@ pub enum Waypoint {
     Queue(Target),
     /// An MQTT session, or a group of them.
     Subscriber(Target),
+    /// A route that takes from a topic, or a watcher of the router's own.
+    Route(RouteId),
     /// This many subscribers matched a routing key that is not a legal topic.
     IllegalTopic(u64),
     DeadEnd,
+}
+
+impl Waypoint {
+    fn subscriber(target: Target) -> Self {
+        target.route().map_or(Self::Subscriber(target), Self::Route)
+    }
 }
 
 /// Waypoints with their depth, each behind the one that leads to it.
@@ -46,7 +54,7 @@ impl Vhost {
         router.route(self, publish)?;
         let exchange = self.exchange_of(&publish.message);
         let Some(first) = self.exchanges.get_index_of(exchange) else {
-            let end = if exchange.is_empty() { Waypoint::Queue } else { Waypoint::Subscriber };
+            let end = if exchange.is_empty() { Waypoint::Queue } else { Waypoint::subscriber };
             let mut trace = vec![(0, Waypoint::Exchange(exchange.into(), ExchangeKind::Direct))];
             trace.extend(router.targets.iter().map(|&target| (1, end(target))));
             trace.extend(router.targets.is_empty().then_some((1, Waypoint::DeadEnd)));
@@ -76,7 +84,7 @@ impl Vhost {
         let (exchange, mut ways) = (&self.exchanges[index], Vec::new());
         if self.mqtt_exchange_index == Some(index) {
             router.route_to_subscribers(self, publish);
-            ways.extend(router.targets.iter().map(|&target| (1, Next::Tell(Waypoint::Subscriber(target)))));
+            ways.extend(router.targets.iter().map(|&target| (1, Next::Tell(Waypoint::subscriber(target)))));
             if router.illegal_matches > 0 {
                 ways.push((1, Next::Tell(Waypoint::IllegalTopic(router.illegal_matches))));
             }

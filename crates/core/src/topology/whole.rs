@@ -20,6 +20,7 @@ pub enum Revision {
     PutUser(Arc<User>),
     RemoveUser(String),
     Doubt(bool),
+    Memo(String, Option<Vec<u8>>),
 }
 
 #[derive(Clone)]
@@ -28,14 +29,24 @@ pub struct Topology {
     vhosts: Vec<Vhost>,
     vhosts_by_name: BTreeMap<Arc<str>, VhostId>,
     users: BTreeMap<Arc<str>, Arc<User>>,
+    memos: BTreeMap<String, Vec<u8>>,
     is_in_doubt: bool,
+    version: u64,
     mqtt_exchange: String,
 }
 
 impl Topology {
     pub fn new(settings: &Settings) -> Self {
-        let (vhosts, vhosts_by_name, users) = Default::default();
-        Self { vhosts, vhosts_by_name, users, is_in_doubt: false, mqtt_exchange: settings.mqtt_exchange.clone() }
+        let (vhosts, vhosts_by_name, users, memos) = Default::default();
+        Self {
+            vhosts,
+            vhosts_by_name,
+            users,
+            memos,
+            is_in_doubt: false,
+            version: 0,
+            mqtt_exchange: settings.mqtt_exchange.clone(),
+        }
     }
 
     /// A copy without the MQTT subscriptions, to try changes on.
@@ -48,12 +59,15 @@ impl Topology {
             queues: vhost.queues.clone(),
             mqtt_exchange: vhost.mqtt_exchange.clone(),
             subscriptions: Trie::new(),
+            standing: vhost.standing.clone(),
             ..*vhost
         });
         Self {
             vhosts: vhosts.collect(),
             vhosts_by_name: self.vhosts_by_name.clone(),
             users: self.users.clone(),
+            memos: self.memos.clone(),
+            version: self.version,
             is_in_doubt: self.is_in_doubt,
             mqtt_exchange: self.mqtt_exchange.clone(),
         }
@@ -90,6 +104,12 @@ impl Topology {
         self.vhosts_by_name.values().map(|&id| (id, self.vhost(id)))
     }
 
+    /// The exchange that MQTT publishes to and subscribes on.
+    #[inline]
+    pub fn mqtt_exchange(&self) -> &str {
+        &self.mqtt_exchange
+    }
+
     pub fn user(&self, name: &str) -> Option<&Arc<User>> {
         self.users.get(name)
     }
@@ -97,6 +117,16 @@ impl Topology {
     /// In the order of their names.
     pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
         self.users.values()
+    }
+
+    /// Rises with every change but that of a subscription.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Something that the links keep in the data directory.
+    pub fn memo(&self, name: &str) -> Option<&[u8]> {
+        self.memos.get(name).map(Vec::as_slice)
     }
 
     /// Damage to the store may have brought back a password or a right that was revoked.
@@ -109,6 +139,7 @@ impl Topology {
     }
 
     pub fn revise(&mut self, revision: &Revision) {
+        self.version += u64::from(!matches!(revision, Revision::Edit(_, Edit::Subscribe(..) | Edit::Unsubscribe(..))));
         match revision {
             Revision::Edit(vhost, edit) => self.apply(*vhost, edit),
             Revision::PutVhost(name, spec) => {
@@ -123,6 +154,8 @@ impl Topology {
             }
             Revision::PutUser(user) => _ = self.users.insert(user.name.clone(), user.clone()),
             Revision::RemoveUser(name) => _ = self.users.remove(name.as_str()),
+            Revision::Memo(name, Some(value)) => _ = self.memos.insert(name.clone(), value.clone()),
+            Revision::Memo(name, None) => _ = self.memos.remove(name),
             Revision::Doubt(is_in_doubt) => self.is_in_doubt = *is_in_doubt,
         }
     }

@@ -10,7 +10,7 @@ use corelane_shard::{Amendment, Shard, TopologyReader};
 use corelane_store::Snapshot;
 use crossbeam_channel::{Sender, bounded};
 
-use super::{ControlJob, Shardboxes};
+use super::{ControlJob, Letter, Shardboxes};
 use crate::Driver;
 
 /// Hands a socket to a shard.
@@ -76,6 +76,11 @@ impl Operator {
         call: impl FnOnce(&mut Shard) -> T + Send + 'static,
     ) -> Option<T> {
         self.shards.call(shard, call).recv().ok()
+    }
+
+    /// Has `call` run on one shard's thread, after the calls before it. It does not block.
+    pub fn tell_shard(&self, shard: ShardId, call: impl FnOnce(&mut Shard) + Send + 'static) {
+        self.shards.send(shard, Letter::Call(Box::new(call)));
     }
 
     /// The data directory as it is now, with everything that has been acknowledged.
