@@ -1,11 +1,22 @@
 //! Runs the routes and the links, on a thread of its own.
 
+mod backoff;
+mod batcher;
+mod board;
+mod forwarder;
+mod gate;
+mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod link;
+mod local;
 mod remote;
+mod report;
+mod running_link;
+mod running_route;
 mod status;
 mod switchboard;
+mod wiring;
 
 pub use remote::Director;
 pub use status::*;

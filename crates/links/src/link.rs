@@ -2,15 +2,16 @@
 //!
 //! A client is one `async fn run(link: Link)` that never returns. It is dropped when its link changes.
 
-use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
-use corelane_core::{RouteId, Stored};
+use corelane_core::{RouteId, ShardId, Stored};
 use corelane_rules::{Intake, LinkSpec, Place};
 use corelane_wire::mqtt::QoS;
-use smallvec::SmallVec;
 use tokio::sync::{mpsc, oneshot, watch};
+
+pub(crate) use crate::health::Health;
+use crate::local::Local;
+pub(crate) use corelane_shard::routes::Arrival;
 
 pub(crate) struct Link {
     pub name: Arc<str>,
@@ -46,24 +47,23 @@ pub(crate) struct Subscription {
     pub otherwise: Option<Place>,
 }
 
-/// A message from the remote, as the remote named it.
-pub(crate) struct Arrival {
-    /// Every route whose subscription it matches.
-    pub routes: SmallVec<[RouteId; 2]>,
-    pub message: Stored,
-}
-
 /// The way into the router.
 #[derive(Clone)]
-pub(crate) struct Inlet {}
+pub(crate) struct Inlet {
+    pub local: Local,
+    pub shard: ShardId,
+    pub health: Health,
+}
 
 impl Inlet {
     /// Returns when every message is at its destination or on the disk. Only then may the remote be acknowledged.
     ///
     /// It takes as long as the router has no room, so keep the connection alive meanwhile. Order holds if one source
     /// makes one call at a time. Gather the next batch while it runs.
-    pub async fn submit(&self, _arrivals: Vec<Arrival>) {
-        unimplemented!()
+    pub async fn submit(&self, arrivals: Vec<Arrival>) {
+        let count = arrivals.len() as u64;
+        self.local.route(self.shard, arrivals, true).await;
+        self.health.record().received += count;
     }
 }
 
@@ -87,25 +87,4 @@ pub(crate) enum Fate {
     Refused(Arc<str>),
     /// The destination is missing or full. After a pause this message and all behind it are sent again.
     Later(Arc<str>),
-}
-
-/// What operators are told about a link. Each change is logged once.
-#[derive(Clone)]
-pub(crate) struct Health {}
-
-impl Health {
-    /// The remote has accepted the login.
-    pub fn report_up(&self) {
-        unimplemented!()
-    }
-
-    /// Returns how long to wait before the next attempt.
-    pub fn report_down(&self, _cause: &dyn Display) -> Duration {
-        unimplemented!()
-    }
-
-    /// Why a route's source gives nothing although the link is up, or `None` once it works.
-    pub fn report_source(&self, _route: RouteId, _trouble: Option<&dyn Display>) {
-        unimplemented!()
-    }
 }

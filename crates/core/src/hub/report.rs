@@ -7,7 +7,7 @@ use crate::ids::{ConsumerKey, QueueId};
 use crate::message::Message;
 use crate::note::ConsumerId;
 use crate::queue::Queue;
-use crate::report::{DropExample, Forecast, QueueReport, Tap};
+use crate::report::{DropExample, Forecast, Load, QueueReport, Tap};
 use crate::stats::DropReason;
 
 impl Hub {
@@ -23,6 +23,11 @@ impl Hub {
     /// The index of the session on this shard that has this queue.
     pub fn session_of(&self, id: QueueId) -> Option<u32> {
         self.own_queue(id)?.session
+    }
+
+    /// `None` unless the queue is on this shard.
+    pub fn load_of(&self, id: QueueId) -> Option<Load> {
+        self.own_queue(id).map(|queue| queue.report().load)
     }
 
     /// Whether messages are ready in this queue of this shard.
