@@ -8,6 +8,7 @@ mod gate;
 mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod dial;
 mod link;
 mod local;
 mod remote;
