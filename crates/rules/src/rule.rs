@@ -1,8 +1,30 @@
-//! What one route does to one message.
+//! What one route does to one message. `docs/rules.md` is the reference.
 
-use corelane_core::{Message, Millis};
+mod condition;
+mod field;
+mod json;
+mod naming;
+mod output;
+mod reading;
+mod reshape;
+mod signals;
+mod template;
+mod value;
+mod wildcards;
 
-use crate::{Mistake, RouteSpec};
+use std::collections::BTreeMap;
+use std::fmt;
+
+use corelane_core::{Message, Millis, Protocol};
+
+use self::condition::Condition;
+use self::field::Vocabulary;
+use self::output::Output;
+pub use self::reading::{Reading, Workbench};
+use self::reshape::Assignments;
+use self::signals::{Latest, Signals};
+use self::wildcards::Wildcards;
+use crate::{LinkSpec, Mistake, RouteSpec, Side, SourceKind, Target};
 
 /// What a route takes from its source, with the names of its wildcards removed.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,12 +60,90 @@ pub enum Outcome<'a> {
 
 pub struct Rule {
     intake: Intake,
+    form: Form,
+    wildcards: Wildcards,
+    reads_payload: bool,
+    reshapes: bool,
+    splits: bool,
+    condition: Option<Condition>,
+    signals: Option<Signals>,
+    /// Only with `every`.
+    latest: Option<Latest>,
+    flattens: bool,
+    set: Assignments,
+    to: Output,
+    otherwise: Option<Output>,
+}
+
+/// What the name of a message is to the route's source.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Topic,
+    RemoteTopic,
+    RoutingKey,
+    KafkaRecord,
 }
 
 impl Rule {
     /// A mistake's path starts inside the route.
-    pub fn compile(_spec: &RouteSpec) -> Result<Self, Mistake> {
-        unimplemented!()
+    pub fn compile(spec: &RouteSpec) -> Result<Self, Mistake> {
+        Self::compile_among(spec, &BTreeMap::new())
+    }
+
+    /// Knowing the links, a rule also keeps a value from adding words to a topic that an AMQP link carries.
+    pub fn compile_among(spec: &RouteSpec, links: &BTreeMap<String, LinkSpec>) -> Result<Self, Mistake> {
+        let topic_form = if matches!(spec.from.side, Side::Link(_)) { Form::RemoteTopic } else { Form::Topic };
+        let (mut signals, mut latest) = (None, None);
+        let (form, (wildcards, intake)) = match &spec.from.kind {
+            SourceKind::Topic(filter) => (topic_form, Wildcards::of_filter(filter).map_err(at(&["from", "topic"]))?),
+            SourceKind::Exchange { name, binding_key } => {
+                (Form::RoutingKey, Wildcards::of_binding(name, binding_key).map_err(at(&["from", "binding_key"]))?)
+            }
+            SourceKind::Queue(name) => (Form::RoutingKey, (Wildcards::default(), Intake::Queue(name.clone()))),
+            SourceKind::KafkaTopic(name) => {
+                (Form::KafkaRecord, (Wildcards::default(), Intake::KafkaTopic(name.clone())))
+            }
+            SourceKind::KafkaPattern(pattern) => {
+                (Form::KafkaRecord, Wildcards::of_kafka_pattern(pattern).map_err(at(&["from", "pattern"]))?)
+            }
+            SourceKind::Signals { signals: specs, every } => {
+                let (compiled, intake) = Signals::compile(specs).map_err(at(&["from", "signals"]))?;
+                (signals, latest) = (Some(compiled), every.map(|_| Latest::default()));
+                (topic_form, (Wildcards::default(), intake))
+            }
+        };
+
+        let mut vocabulary = Vocabulary::new(&wildcards.named);
+        let condition = spec.condition.as_ref().map(|sql| Condition::compile(sql, &mut vocabulary));
+        let condition = condition.transpose().map_err(at(&["where"]))?;
+        let set = Assignments::compile(&spec.set, &mut vocabulary)?;
+        let mut output = |key: &str, target: &Target, default_topic| {
+            Output::compile(target, default_topic, links, &mut vocabulary).map_err(|mut mistake| {
+                mistake.path.insert(0, key.into());
+                mistake
+            })
+        };
+        let to = output("to", &spec.to, signals.is_some().then_some(signals::DEFAULT_TOPIC))?;
+        let otherwise = spec.otherwise.as_ref().map(|target| output("otherwise", target, None)).transpose()?;
+
+        let reshapes = spec.split || spec.flatten || !set.is_empty() || signals.is_some() || spec.batch.is_some();
+        let reads_payload = reshapes || vocabulary.reads_payload;
+        let (splits, flattens) = (spec.split, spec.flatten);
+        Ok(Self {
+            intake,
+            form,
+            wildcards,
+            reads_payload,
+            reshapes,
+            splits,
+            condition,
+            signals,
+            latest,
+            flattens,
+            set,
+            to,
+            otherwise,
+        })
     }
 
     pub fn intake(&self) -> &Intake {
@@ -52,45 +152,46 @@ impl Rule {
 
     /// Whether what goes to `to` has another payload than the source.
     pub fn reshapes(&self) -> bool {
-        unimplemented!()
+        self.reshapes
     }
 
     /// For a route with `every`: the latest value of each signal, once there is one.
-    pub fn sample(&self, _bench: &mut Workbench, _now: Millis, _emit: &mut dyn FnMut(Outcome<'_>)) {
-        unimplemented!()
+    pub fn sample(&self, bench: &mut Workbench, now: Millis, emit: &mut dyn FnMut(Outcome<'_>)) {
+        let Some(object) = self.latest.as_ref().and_then(|latest| latest.lock().as_object()) else { return };
+        let message = Message::new(Protocol::Mqtt, signals::DEFAULT_TOPIC.as_bytes(), &object);
+        bench.read(&message, now).send_sample(self, emit);
     }
 
     /// Sends to `otherwise` a message that `to` has refused for good. False if it cannot go there.
     pub fn divert(
         &self,
-        _refused: &Message<'_>,
-        _bench: &mut Workbench,
-        _now: Millis,
-        _emit: &mut dyn FnMut(&Message<'_>),
+        refused: &Message<'_>,
+        bench: &mut Workbench,
+        now: Millis,
+        emit: &mut dyn FnMut(&Message<'_>),
     ) -> bool {
-        unimplemented!()
+        bench.read(refused, now).divert(self, emit)
     }
 }
 
-/// Buffers that the next message uses again.
-#[derive(Default)]
-pub struct Workbench {}
+/// Why a message cannot be reshaped, as the two halves of a sentence. Neither quotes the message.
+#[derive(Clone, Copy)]
+struct Fault<'a> {
+    subject: &'a str,
+    predicate: &'static str,
+}
 
-impl Workbench {
-    pub fn read<'a>(&'a mut self, message: &'a Message<'a>, now: Millis) -> Reading<'a> {
-        Reading { _bench: self, _message: message, _now: now }
+impl Fault<'_> {
+    const NOT_JSON: Fault<'static> = Fault { subject: "the payload", predicate: "is not JSON" };
+}
+
+impl fmt::Display for Fault<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.subject, self.predicate)
     }
 }
 
-/// One message before any number of rules. Its payload is parsed when the first of them needs that.
-pub struct Reading<'a> {
-    _bench: &'a mut Workbench,
-    _message: &'a Message<'a>,
-    _now: Millis,
-}
-
-impl Reading<'_> {
-    pub fn apply(&mut self, _rule: &Rule, _emit: &mut dyn FnMut(Outcome<'_>)) {
-        unimplemented!()
-    }
+/// Makes a cause into a mistake at these keys.
+fn at(path: &[&str]) -> impl FnOnce(String) -> Mistake {
+    move |text| Mistake { path: path.iter().map(|&key| key.into()).collect(), text }
 }
