@@ -6,6 +6,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::{Router, middleware};
 use corelane_io::Operator;
+use corelane_links::Director;
 
 use crate::error::{ApiError, ApiResult};
 use crate::{live, request, resources, visitor};
@@ -19,12 +20,7 @@ pub struct Options {
     pub node_name: String,
     /// Every listener in the order of opening, under RabbitMQ's name for its protocol, such as `amqp` or `mqtt/ssl`.
     pub listeners: Vec<(String, std::net::SocketAddr)>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { node_name: "corelane@localhost".into(), listeners: Vec::new() }
-    }
+    pub director: Director,
 }
 
 #[derive(Clone)]
@@ -39,8 +35,13 @@ impl Api {
         &self,
         work: impl FnOnce(&Operator) -> ApiResult<T> + Send + 'static,
     ) -> ApiResult<T> {
-        let operator = self.operator.clone();
-        tokio::task::spawn_blocking(move || work(&operator)).await.map_err(ApiError::internal)?
+        self.run(move |api| work(&api.operator)).await
+    }
+
+    /// The same, for work that needs more than the operator.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> ApiResult<T> + Send + 'static) -> ApiResult<T> {
+        let api = self.clone();
+        tokio::task::spawn_blocking(move || work(&api)).await.map_err(ApiError::internal)?
     }
 
     pub fn into_router(self) -> Router {

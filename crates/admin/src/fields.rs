@@ -12,6 +12,14 @@ pub fn text(name: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(name)
 }
 
+/// With the name of its encoding.
+pub fn payload_as_text(payload: &[u8]) -> (String, &'static str) {
+    match str::from_utf8(payload) {
+        Ok(text) => (text.into(), "string"),
+        Err(_) => (BASE64_STANDARD.encode(payload), "base64"),
+    }
+}
+
 /// Shows a table that the router has checked.
 pub fn table_to_json(raw: &[u8]) -> Value {
     Table::from_validated(raw).iter().map(|(name, field)| (text(name), field_to_json(field))).collect()

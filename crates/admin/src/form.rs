@@ -3,6 +3,7 @@
 //! It is as lenient as RabbitMQ, which also takes `"true"` and `"5"`. An error never repeats a value, which could be a
 //! password.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -73,6 +74,19 @@ impl Form {
             }
             _ => None,
         })
+    }
+
+    /// `payload`, in the form that `payload_encoding` names.
+    pub fn payload(&mut self) -> Result<Vec<u8>, String> {
+        let payload = self.required("payload")?;
+        match self.required("payload_encoding")?.as_str() {
+            "string" => Ok(payload.into_bytes()),
+            "base64" => {
+                let digits: String = payload.split_ascii_whitespace().collect();
+                BASE64_STANDARD.decode(digits).map_err(|error| format!("'payload' is not base64: {error}"))
+            }
+            _ => Err("'payload_encoding' must be string or base64".into()),
+        }
     }
 
     pub fn unread(&self) -> impl Iterator<Item = &str> {

@@ -1,7 +1,8 @@
 //! RabbitMQ's management HTTP API, on a thread of its own.
 //!
 //! `server` accepts, `visitor` judges where a request comes from, and `caller` who sent it. Then `resources` answers
-//! for what is declared, and `live` for what is happening. The router is reached only through its `Operator`.
+//! for what is declared, and `live` for what is happening. The router is reached only through its `Operator`, and
+//! links and routes through their `Director`.
 
 mod amqp_client;
 mod api;

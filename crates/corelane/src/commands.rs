@@ -9,6 +9,7 @@ mod login;
 mod output;
 mod permissions;
 mod queues;
+mod routing;
 mod sessions;
 mod users;
 mod vhosts;
@@ -22,9 +23,9 @@ pub use output::{Output, escape, print_line, print_table};
 
 #[derive(Subcommand)]
 pub enum RemoteCommand {
-    /// Show a running router's load, backlog and drops
+    /// Show a running router's load, backlog, drops, links and routes
     Status(Remote<inspect::Status>),
-    /// Show where a message would go, and what would stop it
+    /// Show where a message would go, what routes would make of it, and what would stop it
     Explain(Remote<inspect::Explain>),
     /// Print messages as they are published
     Tap(Remote<inspect::Tap>),
@@ -38,6 +39,8 @@ pub enum RemoteCommand {
     Queue(Remote<queues::Queues>),
     /// End an MQTT session
     Session(Remote<Group<sessions::SessionCommand>>),
+    /// Show or discard what remote control has changed
+    Overlay(Remote<Group<routing::OverlayCommand>>),
     /// Import and export definitions, in RabbitMQ's format
     Definitions(Remote<Group<definitions::DefinitionsCommand>>),
     /// Copy a running router's data
@@ -57,6 +60,7 @@ impl RemoteCommand {
             Self::Vhost(command) => command.run(),
             Self::Queue(command) => command.run(),
             Self::Session(command) => command.run(),
+            Self::Overlay(command) => command.run(),
             Self::Definitions(command) => command.run(),
             Self::Backup(command) => command.run(),
             Self::Ctl(command) => command.run(),

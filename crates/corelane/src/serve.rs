@@ -46,7 +46,7 @@ pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<
     }
     let director = Director::start(router.operator(), blueprint).map_err(anyhow::Error::msg)?;
     router.start_accepting();
-    let api = (!http.is_empty()).then(|| corelane_admin::start(router.operator(), http, api_options(&opened)));
+    let api = (!http.is_empty()).then(|| corelane_admin::start(router.operator(), http, api_options(&opened, &director)));
     let api = api.transpose()?;
     log.flush();
     // The router serves whether or not anyone reads this.
@@ -65,10 +65,11 @@ pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<
     Ok(())
 }
 
-fn api_options(opened: &[Opened]) -> corelane_admin::Options {
+fn api_options(opened: &[Opened], director: &Director) -> corelane_admin::Options {
     corelane_admin::Options {
         node_name: format!("corelane@{}", sysinfo::System::host_name().as_deref().unwrap_or("localhost")),
         listeners: opened.iter().map(|listener| (listener.rabbitmq_name.into(), listener.address)).collect(),
+        director: director.clone(),
     }
 }
 

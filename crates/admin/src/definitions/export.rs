@@ -61,7 +61,7 @@ fn is_reserved(name: &[u8]) -> bool {
     name.starts_with(RESERVED_PREFIX.as_bytes())
 }
 
-/// Not a queue that belongs to a connection or to MQTT subscribers.
+/// Not a queue that belongs to a connection, to MQTT subscribers or, as its reserved name shows, to a route.
 fn is_exported(name: &[u8], spec: &QueueSpec) -> bool {
     matches!(spec.kind, QueueKind::Classic | QueueKind::Quorum) && spec.owner.is_none() && !is_reserved(name)
 }

@@ -1,7 +1,7 @@
 //! The exchanges, queues and bindings of a definitions file.
 
 use corelane_amqp::declared::{self, Declaration, RESERVED_PREFIX, queue_kind_name};
-use corelane_core::{Binding, Destination, Edit, ExchangeKind, ExchangeSpec, Name, QueueKind, VhostId};
+use corelane_core::{Binding, Destination, Edit, ExchangeKind, ExchangeSpec, Name, QueueKind, VhostId, is_route_queue};
 use corelane_shard::Amendment;
 use corelane_wire::amqp::Table;
 
@@ -111,6 +111,9 @@ impl Plan {
     /// An error if the destination is neither in the file nor in the router.
     fn is_left_out(&self, id: VhostId, destination: &Destination) -> Outcome<bool> {
         let vhost = self.topology.vhost(id);
+        if matches!(destination, Destination::Queue(name) if is_route_queue(name)) {
+            return Err("the queue belongs to a route, and cannot be bound".into());
+        }
         let (kind, name, found) = match destination {
             Destination::Exchange(name) => ("exchange", name, vhost.exchange(name).map(|_| false)),
             Destination::Queue(name) => {
@@ -125,6 +128,9 @@ impl Plan {
 fn why_left_out(queue: &str) -> Option<&'static str> {
     if declared::session_of(queue.as_bytes()).is_some() || queue.starts_with("mqtt-will-") {
         return Some("an MQTT session's queue is left out with its bindings; the client must subscribe again");
+    }
+    if is_route_queue(queue.as_bytes()) {
+        return Some("a route's queue is left out; the route makes its own");
     }
     queue.starts_with(RESERVED_PREFIX).then_some("a server-named queue is left out with its bindings")
 }

@@ -9,59 +9,33 @@ use corelane_core::report::{Forecast, QueueReport, SubscriptionReport, Trace, Wa
 use corelane_core::{Barred, DropReason, Message, Protocol, Publish, QueueId, QueueKind, VhostId, session_queue_name};
 use corelane_io::Operator;
 use corelane_matcher::{Filter, Mqtt};
-use corelane_wire::mqtt::{QoS, is_topic_name};
+use corelane_wire::mqtt::QoS;
 use serde::{Deserialize, Serialize};
 
+use super::question::{DEFAULT_EXCHANGE, Question};
+use super::rehearsal::{Rehearsal, Stage};
 use super::scope::entered_vhost;
+use super::vitals;
 use crate::api::Api;
 use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{check_short, table_to_json, text};
-use crate::request::Query;
-
-const DEFAULT_EXCHANGE: &str = "amq.default";
-
-#[derive(Clone, Deserialize)]
-pub struct Question {
-    topic: String,
-    vhost: Option<String>,
-    exchange: Option<String>,
-    user: Option<String>,
-    client_id: Option<String>,
-    qos: Option<u8>,
-}
-
-impl Question {
-    fn message(&self, qos: QoS) -> Message<'_> {
-        let origin = if self.exchange.is_some() { Protocol::Amqp } else { Protocol::Mqtt };
-        let mut message = Message::new(origin, self.topic.as_bytes(), &[]);
-        message.exchange = self.exchange.as_deref().filter(|&name| name != DEFAULT_EXCHANGE).unwrap_or("").as_bytes();
-        message.meta.qos = qos;
-        message
-    }
-
-    fn check(&self) -> Result<QoS, String> {
-        match self.exchange {
-            Some(_) => check_short("a routing key", &self.topic)?,
-            None if is_topic_name(self.topic.as_bytes()) => {}
-            None => return Err("a topic is not empty, and has no wildcards".into()),
-        }
-        QoS::try_from(self.qos.unwrap_or(1)).map_err(|_| "qos must be 0, 1 or 2".into())
-    }
-}
+use crate::fields::{table_to_json, text};
+use crate::form::Form;
+use crate::request::{Body, Query};
 
 #[derive(Serialize)]
-struct Step {
-    depth: usize,
-    kind: &'static str,
-    text: String,
+pub struct Step {
+    pub depth: usize,
+    pub kind: &'static str,
+    pub text: String,
 }
 
 #[derive(Default, Serialize)]
 pub struct Explanation {
-    steps: Vec<Step>,
-    delivered_to: BTreeSet<String>,
-    stopped_by: BTreeSet<&'static str>,
+    pub steps: Vec<Step>,
+    pub delivered_to: BTreeSet<String>,
+    pub stopped_by: BTreeSet<&'static str>,
+    pub routes: Vec<Rehearsal>,
 }
 
 /// A queue that the message would reach.
@@ -73,24 +47,42 @@ struct Arrival {
     subscriptions: Vec<SubscriptionReport>,
 }
 
+#[derive(Deserialize)]
+pub struct InQuery {
+    payload: Option<String>,
+}
+
+/// A short text can be in the query. Any other payload, and headers, are in the body.
 pub async fn show(
     caller: Caller,
     State(api): State<Api>,
     Query(question): Query<Question>,
+    Query(InQuery { payload }): Query<InQuery>,
+    Body(mut form): Body<Form>,
 ) -> ApiResult<Json<Explanation>> {
-    let qos = question.check().map_err(ApiError::bad_request)?;
-    if question.user.as_ref().is_some_and(|user| user != caller.name()) {
-        caller.require(Tag::Administrator)?;
-    }
-    api.blocking(move |operator| {
-        let vhost = entered_vhost(question.vhost.as_deref(), &caller, operator)?;
-        let mut explanation = Explanation::default();
-        if explanation.admit(&question, vhost, operator)? {
-            explanation.route(&question, qos, vhost, operator);
+    let body = if form.has("payload") { form.payload()? } else { payload.unwrap_or_default().into_bytes() };
+    let question = question.with_content(body, &form.object("headers")?)?;
+    api.run(move |api| api.explain(&caller, &question).map(Json)).await
+}
+
+impl Api {
+    /// It blocks, and checks the caller's rights.
+    pub fn explain(&self, caller: &Caller, question: &Question) -> ApiResult<Explanation> {
+        let (operator, qos) = (&self.operator, question.check()?);
+        if question.user.as_ref().is_some_and(|user| user != caller.name()) {
+            caller.require(Tag::Administrator)?;
         }
-        Ok(Json(explanation))
-    })
-    .await
+        let vhost = entered_vhost(question.vhost.as_deref(), caller, operator)?;
+        let mut explanation = Explanation::default();
+        if explanation.admit(question, vhost, operator)? {
+            explanation.route(question, qos, vhost, operator);
+            let (message, now) = (question.message(qos), vitals::now(operator.node()));
+            for route in self.options.director.switchboard().routes_for(vhost, &message) {
+                explanation.routes.push(Stage { caller, operator, now }.rehearse(&route.name, &route.spec, &message)?);
+            }
+        }
+        Ok(explanation)
+    }
 }
 
 /// Asks each queue that the trace ends in, with the one copy that it would get.
@@ -131,6 +123,10 @@ impl Explanation {
             self.stop(0, DropReason::IllegalTopic.name(), format!("no client may publish to this topic: {reason}"));
             return Ok(false);
         }
+        if message.body.len() > settings.max_message_bytes {
+            self.stop(0, "too_large", format!("no message may be larger than {} bytes", settings.max_message_bytes));
+            return Ok(false);
+        }
         let Some(user) = &question.user else { return Ok(true) };
         let grant = operator.topology(|topology| {
             let known =
@@ -168,7 +164,7 @@ impl Explanation {
             }
         };
         let (mut arrivals, mut subscribers) = (arrivals(&trace, question, qos, operator), HashSet::new());
-        let is_unrouted = arrivals.is_empty();
+        let is_unrouted = arrivals.is_empty() && !trace.iter().any(|(_, waypoint)| matches!(waypoint, Waypoint::Route(_)));
         for (depth, waypoint) in trace {
             match waypoint {
                 Waypoint::Exchange(name, kind) => {

@@ -1,4 +1,4 @@
-//! Prometheus's text format. Every label is a number or one of the program's own words, so none needs escaping.
+//! Prometheus's text format.
 
 use std::fmt::{Display, Write};
 
@@ -9,6 +9,7 @@ use axum::response::IntoResponse;
 use corelane_core::report::SyncTimes;
 use corelane_core::{Count, DropReason, Stats};
 use corelane_io::Operator;
+use corelane_links::{LinkState, LinkStatus, RouteCounts, RouteState, RouteStatus, Status};
 
 use super::vitals::{self, VERSION, Vitals};
 use crate::api::Api;
@@ -20,7 +21,7 @@ pub async fn show(State(api): State<Api>, mut parts: Parts) -> ApiResult<impl In
     if !parts.extensions.get::<Visitor>().is_some_and(|visitor| visitor.is_local) {
         Caller::from_request_parts(&mut parts, &api).await?.require(Tag::Monitoring)?;
     }
-    let text = api.blocking(|operator| Ok(render(operator))).await?;
+    let text = api.run(|api| Ok(render(&api.operator, &api.options.director.status()))).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }
 
@@ -55,10 +56,11 @@ impl Exposition {
 }
 
 fn label(name: &str, value: impl Display) -> String {
+    let value = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     format!("{{{name}=\"{value}\"}}")
 }
 
-fn render(operator: &Operator) -> String {
+fn render(operator: &Operator, routing: &Status) -> String {
     let (node, vitals, mut out) = (operator.node(), Vitals::of_all(operator), Exposition::default());
     let (disk, driver) = (node.disk(), operator.driver());
     let build = format!("{{version=\"{VERSION}\",driver=\"{driver}\"}}");
@@ -102,5 +104,49 @@ fn render(operator: &Operator) -> String {
     out.histogram("sync_duration_seconds", "The time to write and sync one group of batches.", &disk.syncs);
     let lags = vitals.lags.iter().enumerate().map(|(shard, lag)| (label("shard", shard), lag.as_secs_f64()));
     out.family("shard_loop_lag_seconds", "gauge", "How long this scrape waited for the shard's turn.", lags);
+    render_links(&mut out, &routing.links);
+    render_routes(&mut out, &routing.routes);
     out.0
+}
+
+fn render_links(out: &mut Exposition, links: &[LinkStatus]) {
+    if links.is_empty() {
+        return;
+    }
+    let mut each = |name, kind, help, value: fn(&LinkStatus) -> u64| {
+        out.family(name, kind, help, links.iter().map(|link| (label("link", &link.name), value(link))));
+    };
+    each("link_up", "gauge", "1 while the link is connected.", |link| (link.state == LinkState::Up).into());
+    each("link_paused", "gauge", "1 if the link is not enabled.", |link| (link.state == LinkState::Paused).into());
+    each("link_backlog_messages", "gauge", "Messages that wait for the link.", |link| link.backlog);
+    each("link_connects_total", "counter", "Connections that the link has made.", |link| link.connects);
+    each("link_sent_total", "counter", "Messages sent over the link.", |link| link.sent);
+    each("link_received_total", "counter", "Messages received over the link.", |link| link.received);
+}
+
+fn render_routes(out: &mut Exposition, routes: &[RouteStatus]) {
+    if routes.is_empty() {
+        return;
+    }
+    let mut gauge = |name, help, value: fn(&RouteStatus) -> u64| {
+        out.family(name, "gauge", help, routes.iter().map(|route| (label("route", &route.name), value(route))));
+    };
+    gauge("route_waiting", "1 while the route waits for one of its ends.", |route| {
+        (route.state == RouteState::Waiting).into()
+    });
+    gauge("route_paused", "1 if the route is not enabled.", |route| (route.state == RouteState::Paused).into());
+    gauge("route_backlog_messages", "Messages in the route's own queues.", |route| {
+        route.queues.iter().map(|queue| queue.messages).sum()
+    });
+    let mut counter = |name, help, value: fn(&RouteCounts) -> u64| {
+        let samples = routes.iter().map(|route| (label("route", &route.name), value(&route.counts)));
+        out.family(name, "counter", help, samples);
+    };
+    counter("route_received_total", "Messages taken from the source.", |counts| counts.received);
+    counter("route_delivered_total", "Messages accepted by the destination.", |counts| counts.delivered);
+    counter("route_filtered_total", "Messages for which the condition was not true.", |counts| counts.filtered);
+    counter("route_failed_total", "Messages that could not be reshaped, or were not permitted.", |counts| counts.failed);
+    counter("route_diverted_total", "Messages sent to `otherwise`.", |counts| counts.diverted);
+    counter("route_parked_total", "Messages put into the parking queue.", |counts| counts.parked);
+    counter("route_looped_total", "Messages stopped because they were in a loop.", |counts| counts.looped);
 }

@@ -9,8 +9,11 @@ mod drops;
 mod explain;
 mod metrics;
 mod overview;
+mod question;
 mod queues;
 mod rates;
+mod rehearsal;
+mod routing;
 mod scope;
 mod sessions;
 mod status;
@@ -44,9 +47,14 @@ pub fn routes() -> Router<Api> {
         .route("/api/queues/detailed", get(queues::list))
         .route("/api/queues/{vhost}", get(queues::list))
         .route("/api/queues/{vhost}/{name}", get(queues::show))
+        .route("/api/links", get(routing::list_links))
+        .route("/api/links/{name}", get(routing::show_link))
+        .route("/api/routes", get(routing::list_routes))
+        .route("/api/routes/{name}", get(routing::show_route))
+        .route("/api/corelane/overlay", get(routing::show_overlay).delete(routing::clear_overlay))
         .route("/api/corelane/status", get(status::show))
         .route("/api/corelane/drops", get(drops::list))
-        .route("/api/corelane/explain", get(explain::show))
+        .route("/api/corelane/explain", get(explain::show).post(explain::show))
         .route("/api/corelane/tap", get(tap::open))
         .route("/metrics", get(metrics::show))
         .layer(Extension(rates::Rates::default()))

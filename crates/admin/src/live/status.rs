@@ -13,7 +13,8 @@ use crate::fields::Object;
 
 pub async fn show(caller: Caller, State(api): State<Api>) -> ApiResult<Json<Value>> {
     caller.require(Tag::Monitoring)?;
-    api.blocking(|operator| {
+    api.run(|api| {
+        let (operator, routing) = (&api.operator, api.options.director.status());
         let (node, vitals) = (operator.node(), Vitals::of_all(operator));
         let drops = DropReason::ALL.map(|(reason, name)| (name, node.total(|stats| stats.drops(reason))));
         let drops = drops.into_iter().filter(|&(_, count)| count > 0).map(|(name, count)| (name.into(), count.into()));
@@ -44,6 +45,9 @@ pub async fn show(caller: Caller, State(api): State<Api>) -> ApiResult<Json<Valu
             },
             "held_publishers": vitals.held_publishers,
             "drops": drops.collect::<Object>(),
+            "links": routing.links,
+            "routes": routing.routes,
+            "overlay": routing.overlay,
         })))
     })
     .await

@@ -10,7 +10,6 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use corelane_core::VhostId;
 use corelane_core::access::{Grant, Right};
 use corelane_core::report::{Tap, Tapped};
@@ -24,7 +23,7 @@ use super::scope::entered_vhost;
 use crate::api::Api;
 use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
-use crate::fields::text;
+use crate::fields::{payload_as_text, text};
 use crate::request::Query;
 
 const MOST_TAPS: usize = 16;
@@ -117,10 +116,7 @@ impl Reader {
 }
 
 fn render(Tapped { topic, payload, payload_bytes, qos }: &Tapped) -> Value {
-    let (payload, encoding) = match str::from_utf8(payload) {
-        Ok(payload) => (payload.into(), "string"),
-        Err(_) => (BASE64_STANDARD.encode(payload), "base64"),
-    };
+    let (payload, encoding) = payload_as_text(payload);
     json!({
         "topic": text(topic),
         "payload": payload,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use corelane_core::report::{Dialect, Load, Pace, Space, Traffic};
-use corelane_core::{Node, VhostId};
+use corelane_core::{Millis, Node, VhostId};
 use corelane_io::Operator;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -84,6 +84,10 @@ pub fn resident_bytes() -> u64 {
 
 pub fn uptime(node: &Node) -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_millis(node.started_at)).unwrap_or_default()
+}
+
+pub fn now(node: &Node) -> Millis {
+    node.started_at + uptime(node).as_millis() as Millis
 }
 
 pub fn space_name(space: Space) -> &'static str {

@@ -37,7 +37,7 @@ async fn publish(
 ) -> ApiResult<Json<Value>> {
     with_client(&api, caller, vhost, move |client| {
         let (exchange, routing_key) = (short(exchange_named(&name))?, short(&form.required("routing_key")?)?);
-        let content = Content { properties: read_properties(form.object("properties")?)?, body: read_payload(form)? };
+        let content = Content { properties: read_properties(form.object("properties")?)?, body: form.payload()? };
         client.call(&method!(Confirm, confirm::Select { nowait: false }))?;
         client.send(&method!(Basic, basic::Publish { exchange, routing_key, mandatory: true, immediate: false }))?;
         client.send_content(&content)?;
@@ -56,18 +56,6 @@ async fn publish(
         }
     })
     .await
-}
-
-fn read_payload(mut form: Form) -> Result<Vec<u8>, String> {
-    let payload = form.required("payload")?;
-    match form.required("payload_encoding")?.as_str() {
-        "string" => Ok(payload.into_bytes()),
-        "base64" => {
-            let digits: String = payload.split_ascii_whitespace().collect();
-            BASE64_STANDARD.decode(digits).map_err(|error| format!("'payload' is not base64: {error}"))
-        }
-        _ => Err("'payload_encoding' must be string or base64".into()),
-    }
 }
 
 /// The properties that are short strings, each with its name in JSON.
@@ -205,9 +193,6 @@ impl Get {
 
     fn show_payload(&self, body: &[u8]) -> (String, &'static str) {
         let shown = body.get(..self.truncate_bytes).unwrap_or(body);
-        match str::from_utf8(shown) {
-            Ok(text) if !self.is_always_base64 => (text.into(), "string"),
-            _ => (BASE64_STANDARD.encode(shown), "base64"),
-        }
+        if self.is_always_base64 { (BASE64_STANDARD.encode(shown), "base64") } else { fields::payload_as_text(shown) }
     }
 }

@@ -3,13 +3,15 @@
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytesize::ByteSize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use super::Action;
 use super::client::{Client, Route};
 use super::output::{Output, items, payload, plain, print_line, print_table};
+use super::queues::{parse_pair, typed};
+use super::{Action, routing};
 
 #[derive(clap::Args)]
 pub struct Status {}
@@ -18,6 +20,12 @@ pub struct Status {}
 pub struct Explain {
     /// An MQTT topic, or with --exchange a routing key
     topic: String,
+    /// The payload that routes see: a text, or @FILE [default: empty]
+    #[arg(long, value_name = "TEXT|@FILE", allow_hyphen_values = true)]
+    payload: Option<String>,
+    /// An AMQP header or MQTT User Property; can be repeated
+    #[arg(long = "header", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    headers: Vec<(String, String)>,
     /// Check this user's permissions too
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -78,7 +86,8 @@ fn print_status(status: &Value) -> Result<()> {
         ("disk space", format!("{}, {} publishers held", plain(&status["disk"]["space"]), number("/held_publishers"))),
         ("drops", counts("drops")),
     ];
-    print_table(&[], rows.map(|(name, value)| vec![name.into(), value]))
+    print_table(&[], rows.map(|(name, value)| vec![name.into(), value]))?;
+    routing::print_status(status)
 }
 
 impl Action for Explain {
@@ -90,8 +99,18 @@ impl Action for Explain {
             .query("vhost", self.vhost.as_deref())
             .query("client_id", self.client_id.as_deref())
             .query("qos", self.qos.as_deref());
-        output.show(&client.get(&route)?, print_explanation)
+        // MQTT has only text.
+        let value = if self.exchange.is_some() { typed } else { Value::String };
+        let headers: Map<_, _> = self.headers.into_iter().map(|(key, text)| (key, value(text))).collect();
+        let payload = BASE64_STANDARD.encode(read_payload(self.payload.unwrap_or_default())?);
+        let content = json!({ "payload": payload, "payload_encoding": "base64", "headers": headers });
+        output.show(&client.post(&route, &content)?, print_explanation)
     }
+}
+
+fn read_payload(given: String) -> Result<Vec<u8>> {
+    let Some(path) = given.strip_prefix('@') else { return Ok(given.into()) };
+    std::fs::read(path).map_err(|cause| anyhow!("cannot read {path}: {cause} (after @, --payload names a file)"))
 }
 
 fn print_explanation(explanation: &Value) -> Result<()> {
@@ -99,10 +118,15 @@ fn print_explanation(explanation: &Value) -> Result<()> {
         let indent = "  ".repeat(step["depth"].as_u64().unwrap_or(0).min(40) as usize);
         print_line(&format!("{indent}{}", plain(&step["text"])))?;
     }
+    items(&explanation["routes"]).iter().try_for_each(routing::print_rehearsal)?;
     let list =
         |field: &str| if items(&explanation[field]).is_empty() { "nothing".into() } else { plain(&explanation[field]) };
     print_line("")?;
     print_line(&format!("delivered to: {}", list("delivered_to")))?;
+    if !items(&explanation["routes"]).is_empty() {
+        let names: Value = items(&explanation["routes"]).iter().map(|route| route["name"].clone()).collect();
+        print_line(&format!("routes:       {}", plain(&names)))?;
+    }
     print_line(&format!("stopped by:   {}", list("stopped_by")))
 }
 

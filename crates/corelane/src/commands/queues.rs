@@ -154,11 +154,11 @@ impl Arguments {
     }
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("give KEY=VALUE")
 }
 
-fn typed(text: String) -> Value {
+pub fn typed(text: String) -> Value {
     serde_json::from_str(&text).unwrap_or(Value::String(text))
 }
 
