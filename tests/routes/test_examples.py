@@ -3,11 +3,10 @@
 import json
 
 from launcher import REPOSITORY
+from rig.router import example
 from support import to_json
 from support.amqp import Consumer, get, publish
 from support.management import EVERYTHING
-
-from rig.router import example
 
 PRESS = "hamburg/assembly/line-1/press-01"
 
@@ -84,4 +83,7 @@ def test_edge_signals(routers, mosquittos):
         pass
     assert sample == {"press-1.motor.current": 12.5, "press-2.motor.current": 11.0}
 
-    assert json.loads(twin.next().payload)["DeviceTwinReported"]["route"].keys() == {"cloud-signals", "motors"}
+    assert json.loads(twin.next().payload)["DeviceTwinReported"]["route"].keys() == {
+        "cloud-signals",
+        "motors",
+    }

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support import eventually
 from support.amqp import Consumer, bodies, drain, enqueue, publish
 from support.mqtt import topics
@@ -14,7 +15,9 @@ def routes(*ends, more=""):
 
 
 def await_loop_cut(router, count=1):
-    eventually(lambda: sum(route["looped"] for route in router.api.get("routes")) >= count, "a loop to be cut")
+    eventually(
+        lambda: sum(route["looped"] for route in router.api.get("routes")) >= count, "a loop to be cut"
+    )
 
 
 def await_running(router):
@@ -33,7 +36,10 @@ def test_a_route_may_reshape_in_place_once(routers):
     router = routers(routes(('topic = "a"', 'topic = "a"'), more="set = { seen = true }"))
     listener = router.subscriber("a")
     listener.publish("a", b"{}")
-    assert sorted((json.loads(message.payload) for message in listener.drain()), key=len) == [{}, {"seen": True}]
+    assert sorted((json.loads(message.payload) for message in listener.drain()), key=len) == [
+        {},
+        {"seen": True},
+    ]
 
 
 def test_two_topics_that_mirror_each_other_get_one_copy_each(routers):

@@ -3,11 +3,11 @@
 import json
 
 import pytest
+
+from rig.load import Load, numbered
 from support import eventually
 from support.amqp import Consumer, bodies, channel_error, enqueue, get, publish
 from support.mqtt import topics
-
-from rig.load import Load, numbered
 
 SOURCES = {
     "topic": '{ topic = "in" }',
@@ -57,7 +57,13 @@ def kill_twice_under(load, router):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    [("topic", "topic"), ("topic", "queue"), ("exchange", "topic"), ("queue", "exchange"), ("queue", "queue")],
+    [
+        ("topic", "topic"),
+        ("topic", "queue"),
+        ("exchange", "topic"),
+        ("queue", "exchange"),
+        ("queue", "queue"),
+    ],
 )
 def test_a_kill_loses_nothing_that_was_acknowledged(routers, source, target):
     router = routers(route(source, target))
@@ -176,7 +182,9 @@ def test_an_output_that_is_too_large_blocks_nothing(routers):
 
 
 def test_a_batch_never_outgrows_the_largest_message(routers):
-    router = routers(route(more='batch = { max = 4, within = "500ms" }'), flags=["--max-message-size", "64KiB"])
+    router = routers(
+        route(more='batch = { max = 4, within = "500ms" }'), flags=["--max-message-size", "64KiB"]
+    )
     device, sent = router.mqtt(), [str(n) * 30_000 for n in range(4)]
     for text in sent:
         device.publish("in", json.dumps(text))

@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+
 from support import eventually, to_json
 from support.amqp import Consumer, bodies, drain, enqueue, get, publish
 from support.management import EVERYTHING
