@@ -1,4 +1,4 @@
-"""At least once and in order, within one router: through kills, missing and full destinations, and reloads."""
+"""At least once and in order, in one router: through kills, missing and full destinations, and reloads."""
 
 import json
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use corelane_core::report::Waypoint;
 use corelane_core::{Message, Publish, RouteId, ShardId, Stored, VhostId};
 use corelane_io::Operator;
-use corelane_rules::{Plan, Rule, Side};
-use corelane_shard::routes::Errand;
+use corelane_rules::{Plan, Side};
+use corelane_shard::routes::{Errand, Route};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -83,7 +83,7 @@ impl Switchboard {
     }
 
     /// The running routes that would take this message from a client, by name.
-    pub fn routes_for(&self, vhost: VhostId, message: &Message<'_>) -> Vec<(String, Arc<Rule>)> {
+    pub fn routes_for(&self, vhost: VhostId, message: &Message<'_>) -> Vec<Arc<Route>> {
         let takers = |board: &mut Board| {
             self.0.operator.topology(|topology| {
                 let (tables, publish) = (topology.vhost(vhost), Publish::new(vhost, *message));
@@ -97,8 +97,7 @@ impl Switchboard {
                         _ => false,
                     })
                 };
-                let routes = board.routes.iter().filter(|(_, running)| takes(running));
-                routes.map(|(name, running)| (name.clone(), running.route.rule.clone())).collect()
+                board.routes.values().filter(|running| takes(running)).map(|running| running.route.clone()).collect()
             })
         };
         self.with_board(takers).unwrap_or_default()
