@@ -125,7 +125,7 @@ def test_status_puts_trouble_first_and_says_what_it_is(router):
     lines = router.cli("status").stdout.splitlines()
     first_words = [line.split()[0] for line in lines if line]
     assert first_words.index("waiting") < first_words.index("a-sound")
-    assert any(line.startswith("! route waiting is waiting for") and "jobs" in line for line in lines)
+    assert any(line.startswith("! route waiting is waiting: ") and "jobs" in line for line in lines)
     assert any(line.startswith("! link office") and "refused" in line.lower() for line in lines)
     assert [route["name"] for route in router.cli_json("status")["routes"]] == ROUTES
 

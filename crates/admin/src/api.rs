@@ -39,7 +39,10 @@ impl Api {
     }
 
     /// The same, for work that needs more than the operator.
-    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> ApiResult<T> + Send + 'static) -> ApiResult<T> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> ApiResult<T> + Send + 'static,
+    ) -> ApiResult<T> {
         let api = self.clone();
         tokio::task::spawn_blocking(move || work(&api)).await.map_err(ApiError::internal)?
     }

@@ -78,7 +78,11 @@ impl Api {
             explanation.route(question, qos, vhost, operator);
             let (message, now) = (question.message(qos), vitals::now(operator.node()));
             for route in self.options.director.switchboard().routes_for(vhost, &message) {
-                explanation.routes.push(Stage { caller, operator, now }.rehearse(&route.name, &route.spec, &message)?);
+                explanation.routes.push(Stage { caller, operator, now }.rehearse(
+                    &route.name,
+                    &route.spec,
+                    &message,
+                )?);
             }
         }
         Ok(explanation)
@@ -164,7 +168,8 @@ impl Explanation {
             }
         };
         let (mut arrivals, mut subscribers) = (arrivals(&trace, question, qos, operator), HashSet::new());
-        let is_unrouted = arrivals.is_empty() && !trace.iter().any(|(_, waypoint)| matches!(waypoint, Waypoint::Route(_)));
+        let is_unrouted =
+            arrivals.is_empty() && !trace.iter().any(|(_, waypoint)| matches!(waypoint, Waypoint::Route(_)));
         for (depth, waypoint) in trace {
             match waypoint {
                 Waypoint::Exchange(name, kind) => {

@@ -145,7 +145,9 @@ fn render_routes(out: &mut Exposition, routes: &[RouteStatus]) {
     counter("route_received_total", "Messages taken from the source.", |counts| counts.received);
     counter("route_delivered_total", "Messages accepted by the destination.", |counts| counts.delivered);
     counter("route_filtered_total", "Messages for which the condition was not true.", |counts| counts.filtered);
-    counter("route_failed_total", "Messages that could not be reshaped, or were not permitted.", |counts| counts.failed);
+    counter("route_failed_total", "Messages that could not be reshaped, or were not permitted.", |counts| {
+        counts.failed
+    });
     counter("route_diverted_total", "Messages sent to `otherwise`.", |counts| counts.diverted);
     counter("route_parked_total", "Messages put into the parking queue.", |counts| counts.parked);
     counter("route_looped_total", "Messages stopped because they were in a loop.", |counts| counts.looped);

@@ -51,7 +51,9 @@ impl Question {
 
     pub(super) fn check(&self) -> Result<QoS, String> {
         match &self.exchange {
-            Some(exchange) => check_short("an exchange's name", exchange).and(check_short("a routing key", &self.topic))?,
+            Some(exchange) => {
+                check_short("an exchange's name", exchange).and(check_short("a routing key", &self.topic))?
+            }
             None if is_topic_name(self.topic.as_bytes()) => {}
             None => return Err("a topic is not empty, and has no wildcards".into()),
         }

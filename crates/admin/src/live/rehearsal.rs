@@ -86,7 +86,8 @@ impl Stage<'_> {
             Some(Miss::Filtered) => (Verdict::Filtered, None),
             Some(Miss::CannotReshape(cause)) => (Verdict::CannotReshape, Some(cause.into())),
         };
-        let readable = sent.filter(|(target, message)| self.operator.topology(|topology| self.may_read(target, message, topology)));
+        let readable = sent
+            .filter(|(target, message)| self.operator.topology(|topology| self.may_read(target, message, topology)));
         Effect {
             verdict,
             cause,

@@ -52,7 +52,8 @@ pub fn print_status(status: &Value) -> Result<()> {
 
 fn with_backlog(route: &Value) -> Value {
     let mut route = route.clone();
-    route["backlog"] = items(&route["queues"]).iter().filter_map(|queue| queue["messages"].as_u64()).sum::<u64>().into();
+    route["backlog"] =
+        items(&route["queues"]).iter().filter_map(|queue| queue["messages"].as_u64()).sum::<u64>().into();
     route
 }
 
@@ -91,7 +92,7 @@ fn print_section(noun: &str, all: &[Value], columns: &[&str]) -> Result<()> {
 fn print_trouble(noun: &str, item: &Value) -> Result<()> {
     let (name, error) = (plain(&item["name"]), &item["last_error"]);
     if let Some(what) = item["waiting_for"].as_str() {
-        print_line(&format!("! {noun} {name} is waiting for {what}"))?;
+        print_line(&format!("! {noun} {name} is waiting: {what}"))?;
     }
     let Some(at_ms) = error["at"].as_u64() else { return Ok(()) };
     let age = SystemTime::now().duration_since(UNIX_EPOCH + Duration::from_millis(at_ms)).unwrap_or_default();
