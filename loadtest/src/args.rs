@@ -67,6 +67,9 @@ struct TargetArgs {
     /// The broker's AMQP address, as HOST:PORT or an amqp or amqps URL
     #[arg(long, value_name = "ADDR", group = "address")]
     amqp: Option<String>,
+    /// Subscribers connect here, to measure a link or a bridge between two brokers
+    #[arg(long, value_name = "ADDR", requires = "address")]
+    subscribe_at: Option<String>,
     /// The broker's process on this machine, to report its CPU time and memory
     #[arg(long, value_name = "PID", requires = "address")]
     broker_pid: Option<u32>,
@@ -170,14 +173,15 @@ impl BenchArgs {
         Ok(chosen)
     }
 
-    pub(crate) fn broker(&self, interrupt: &Interrupt) -> Result<Broker, Error> {
-        let TargetArgs { mqtt, amqp, broker_pid, username, password, vhost, tls } = &self.target;
+    pub(crate) fn broker(&self, workload: &Workload, interrupt: &Interrupt) -> Result<Broker, Error> {
+        let TargetArgs { mqtt, amqp, subscribe_at, broker_pid, username, password, vhost, tls } = &self.target;
         let endpoint = |address: &Option<String>, protocol| {
             address.as_deref().map_or(Ok(Endpoint::default()), |address| Endpoint::resolve(address, protocol, tls))
         };
         Ok(Broker {
             mqtt: endpoint(mqtt, Protocol::Mqtt)?,
             amqp: endpoint(amqp, Protocol::Amqp)?,
+            far_end: subscribe_at.as_deref().map(|address| Endpoint::resolve(address, workload.to, tls)).transpose()?,
             process: broker_pid.map(|pid| Process::find(pid).ok_or(Error::UnreadableProcess(pid))).transpose()?,
             login: Login { username: username.clone(), password: password.clone(), vhost: vhost.clone() },
             timeout: self.timeout,

@@ -1,5 +1,6 @@
 //! The broker under test: where it listens, who may log in, and how long to wait for it.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use crate::endpoint::Endpoint;
@@ -10,10 +11,19 @@ use crate::process::Process;
 pub struct Broker {
     pub mqtt: Endpoint,
     pub amqp: Endpoint,
+    /// Where subscribers connect, if that is another broker.
+    pub far_end: Option<Endpoint>,
     pub process: Option<Process>,
     pub login: Login,
     pub timeout: Duration,
     pub interrupt: Interrupt,
+}
+
+impl Broker {
+    pub fn for_subscribers(&self) -> Cow<'_, Self> {
+        let at = |far_end: &Endpoint| Cow::Owned(Self { mqtt: far_end.clone(), amqp: far_end.clone(), ..self.clone() });
+        self.far_end.as_ref().map_or(Cow::Borrowed(self), at)
+    }
 }
 
 #[derive(Clone)]

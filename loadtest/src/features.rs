@@ -3,6 +3,7 @@
 use clap::{Args, value_parser};
 use serde::Serialize;
 
+use crate::stamp::Stamp;
 use crate::workload::{MqttVersion, Protocol, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Args, Serialize)]
@@ -17,6 +18,12 @@ pub struct Features {
     /// Each group of --fanout MQTT subscribers splits its messages through $share
     #[arg(long)]
     pub shared: bool,
+    /// MQTT payloads are JSON objects, for a route that reads them
+    #[arg(long)]
+    pub json_payload: bool,
+    /// Publishers put `in/` before each topic, for a route of the broker to take off
+    #[arg(long)]
+    pub routed: bool,
     /// AMQP queues have this many priorities, which messages take in turn
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(2..))]
     pub priorities: Option<u8>,
@@ -40,6 +47,8 @@ impl Features {
             properties: self.properties || base.properties,
             retain: self.retain || base.retain,
             shared: self.shared || base.shared,
+            json_payload: self.json_payload || base.json_payload,
+            routed: self.routed || base.routed,
             priorities: self.priorities.or(base.priorities),
             ttl_ms: self.ttl_ms.or(base.ttl_ms),
             headers: self.headers || base.headers,
@@ -55,6 +64,8 @@ impl Features {
             self.properties.then(|| ("--properties".into(), Mqtt)),
             self.retain.then(|| ("--retain".into(), Mqtt)),
             self.shared.then(|| ("--shared".into(), Mqtt)),
+            self.json_payload.then(|| ("--json-payload".into(), Mqtt)),
+            self.routed.then(|| ("--routed".into(), Mqtt)),
             self.priorities.map(|levels| (format!("--priorities {levels}"), Amqp)),
             self.ttl_ms.map(|ttl_ms| (format!("--ttl-ms {ttl_ms}"), Amqp)),
             self.headers.then(|| ("--headers".into(), Amqp)),
@@ -76,6 +87,8 @@ impl Features {
         }
         if self.properties && workload.mqtt_version != MqttVersion::V5 {
             Some("--properties needs --mqtt-version 5".into())
+        } else if self.json_payload && workload.payload_bytes < Stamp::JSON_BYTES {
+            Some(format!("--json-payload needs a --size of {} or more", Stamp::JSON_BYTES))
         } else if self.rpc && workload.fanout > 1 {
             Some("--rpc has one reply for each request, so --fanout must be 1".into())
         } else {

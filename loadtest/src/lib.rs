@@ -77,7 +77,7 @@ pub fn run(args: BenchArgs) -> Result<ExitCode, Error> {
 
 fn measure(workload: &Workload, args: &BenchArgs, interrupt: &Interrupt) -> Result<Report, Error> {
     let progress = Progress::new(&workload.name);
-    let mut broker = args.broker(interrupt)?;
+    let mut broker = args.broker(workload, interrupt)?;
     // A fresh router each time, so that no workload inherits another's heap.
     let own_router = args.needs_own_router().then(|| OwnRouter::start(&mut broker)).transpose()?;
 

@@ -11,6 +11,8 @@ pub struct Names {
     topics_per_publisher: u32,
     is_backlog: bool,
     is_shared: bool,
+    /// What publishers put before a topic.
+    prefix: &'static str,
 }
 
 impl Names {
@@ -20,6 +22,7 @@ impl Names {
             run: tag.map_or_else(|| format!("bench{:05x}", random & 0xf_ffff), |tag| format!("bench{tag}")),
             is_backlog: workload.backlog.is_some(),
             is_shared: workload.features.shared,
+            prefix: if workload.features.routed { "in/" } else { "" },
             groups: workload.groups(),
             publishers: workload.publishers,
             topics_per_publisher: workload.topics_per_publisher,
@@ -55,12 +58,12 @@ impl Names {
 
     /// A backlog has one topic for each subscriber, which only its `idle_filter` matches.
     pub fn topics(&self, publisher: u32) -> impl Iterator<Item = String> {
-        let (run, group) = (&self.run, publisher % self.groups);
+        let (prefix, run, group) = (self.prefix, &self.run, publisher % self.groups);
         (0..if self.is_backlog { self.groups } else { self.topics_per_publisher }).map(move |turn| {
             if self.is_backlog {
                 format!("{run}/devices/d{turn}/commands/set")
             } else {
-                format!("{run}/site{group}/assembly/line-{publisher}/cell-{turn}/telemetry")
+                format!("{prefix}{run}/site{group}/assembly/line-{publisher}/cell-{turn}/telemetry")
             }
         })
     }

@@ -59,7 +59,7 @@ impl<'a> Setup<'a> {
             Ok(match workload.to {
                 Protocol::Mqtt => {
                     let open = if workload.durable.is_some() { mqtt::Session::kept } else { mqtt::Session::clean };
-                    let mut session = open(broker, workload.mqtt_version, &name)?;
+                    let mut session = open(&broker.for_subscribers(), workload.mqtt_version, &name)?;
                     self.remove_later(name);
                     session.subscribe(filters, workload.qos)?;
                     (session.connection, Box::new(mqtt::Subscriber::new(workload)))
@@ -117,6 +117,7 @@ impl<'a> Setup<'a> {
     }
 
     fn remove(&self, name: &str, broker: &Broker) -> Result<(), Fault> {
+        let broker = &broker.for_subscribers();
         match self.workload.to {
             Protocol::Mqtt => mqtt::Session::clean(broker, self.workload.mqtt_version, name)?.disconnect(),
             Protocol::Amqp => {
@@ -129,7 +130,7 @@ impl<'a> Setup<'a> {
 
     /// With a time to live, the filters feed a second queue, whose messages expire into `queue`.
     fn consume(&self, index: u32, queue: &str, filters: &[String]) -> Result<Connection, Fault> {
-        let mut channel = amqp::Channel::open(self.broker)?;
+        let mut channel = amqp::Channel::open(&self.broker.for_subscribers())?;
         let mut declare = |name: &str, dead_letter_queue| {
             self.remove_later(name.into());
             channel.declare(name, dead_letter_queue, self.workload)

@@ -16,6 +16,7 @@ pub struct Publisher {
     heads: Vec<Vec<u8>>,
     next_head: usize,
     has_id: bool,
+    is_json: bool,
     properties: &'static [u8],
     payload_bytes: usize,
     receive_maximum: u16,
@@ -37,6 +38,7 @@ impl Publisher {
             heads: topics.map(|topic| packet::publish_head(flags, &topic, bytes_after_topic)).collect(),
             next_head: 0,
             has_id,
+            is_json: workload.features.json_payload,
             properties,
             payload_bytes: workload.payload_bytes,
             receive_maximum,
@@ -66,7 +68,12 @@ impl PublisherCodec for Publisher {
                 out.extend_from_slice(&id.to_be_bytes());
             }
             out.extend_from_slice(self.properties);
-            Stamp { publisher: self.index, sequence, due_ns }.write_padded(self.payload_bytes, out);
+            let stamp = Stamp { publisher: self.index, sequence, due_ns };
+            if self.is_json {
+                stamp.write_json(self.payload_bytes, out)
+            } else {
+                stamp.write_padded(self.payload_bytes, out)
+            }
         }
     }
 
