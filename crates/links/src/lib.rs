@@ -15,6 +15,7 @@ mod remote;
 mod report;
 mod running_link;
 mod running_route;
+mod mqtt;
 mod status;
 mod switchboard;
 mod wiring;

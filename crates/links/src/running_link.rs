@@ -83,8 +83,7 @@ impl RunningLink {
         let (name, spec, wishes) = (self.name.clone(), self.spec.clone(), self.wishes.subscribe());
         let link = Link { name, spec, client_id, wishes, inlet, shipments, health };
         match self.spec.kind {
-            LinkKind::Mqtt { .. } => self.client.spawn_on(std::future::pending(), runtime), // TODO(mqtt): crate::mqtt::run(link)
-
+            LinkKind::Mqtt { .. } => self.client.spawn_on(crate::mqtt::run(link), runtime),
             LinkKind::Amqp { .. } => self.client.spawn_on(std::future::pending(), runtime), // TODO(amqp): crate::amqp::run(link)
             #[cfg(feature = "kafka")]
             LinkKind::Kafka(_) => self.client.spawn_on(crate::kafka::run(link), runtime),

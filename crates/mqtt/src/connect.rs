@@ -93,6 +93,7 @@ impl Mqtt {
             is_full: false,
             is_subscribing: false,
             transfers: 0,
+            is_peer: false,
         };
         (session.presence, session.expiry_s, session.will) = (Presence::Online(link), expiry_s, will);
         session.reviewed_for = std::sync::Arc::downgrade(&grant.user);
@@ -116,6 +117,7 @@ impl Mqtt {
             unanswered_qos1: 0,
             aliases: Vec::new(),
             pending: None,
+            is_peer: false,
         });
         self.sessions.attend_groups(index, cx.hub);
     }
@@ -165,14 +167,14 @@ impl Mqtt {
 
     /// Ends a connection from the router's side, and tells an MQTT 5 client why.
     pub(crate) fn expel(&mut self, token: Token, fault: Fault, cx: &mut Cx<'_>) {
-        if let Some(&mut Client { version, session, .. }) = self.client(token) {
+        if let Some(&mut Client { version, session, is_peer, .. }) = self.client(token) {
             if fault.reason != ReasonCode::ServerShuttingDown {
                 let client_id = self.sessions.all[session as usize].client_id.as_bstr();
                 let cause = fault.cause.map_or_else(|| fault.reason.to_string(), |cause| cause.to_string());
                 tracing::info!("closing MQTT client {client_id:?}: {cause}");
             }
             // The DISCONNECT is optional (section 4.13.1). Mosquitto leaves it out here, and its packet tests insist.
-            if version == Version::V5 && fault.cause != Some(mqtt::Error::PingResponseWithBody) {
+            if (version == Version::V5 || is_peer) && fault.cause != Some(mqtt::Error::PingResponseWithBody) {
                 cx.hub.local.ports.write(token, |out| mqtt::write_disconnect(out.tail(), fault.reason, None));
             }
         }

@@ -5,7 +5,7 @@ use corelane_core::{Cx, Local, Message, NEVER, Once, Protocol, Receipts, Setting
 use corelane_wire::mqtt::{self, Ack, Properties, Property, Publish, QoS, ReasonCode, Version};
 
 use crate::session::{Received, Session, after_seconds};
-use crate::{Client, Fault, Mqtt};
+use crate::{Client, Fault, Mqtt, peer};
 
 /// The most QoS 1 and 2 publishes that an MQTT 5 client may have in flight.
 pub(crate) const RECEIVE_MAXIMUM: u16 = 1024;
@@ -77,6 +77,7 @@ impl Mqtt {
             None => packet.topic,
             Some(alias) => resolve_alias(&mut client.aliases, alias, packet.topic)?,
         };
+        let (trail, topic) = if client.is_peer { peer::split_trail(topic, &mut self.trail) } else { (&[][..], topic) };
         check_limits(topic, packet.payload, &local.node.settings)?;
 
         let exchange = local.node.settings.mqtt_exchange.as_bytes();
@@ -108,6 +109,7 @@ impl Mqtt {
         }
 
         let mut message = Message::new(Protocol::Mqtt, topic, packet.payload);
+        message.trail = trail;
         message.properties = forward(packet.properties, packet.message_expiry, &mut self.forwarded);
         message.meta.expires_at = packet.message_expiry.map_or(NEVER, |expiry_s| after_seconds(local.now, expiry_s));
         (message.meta.qos, message.meta.retain) = (packet.qos, packet.retain);

@@ -1,13 +1,15 @@
 //! MQTT 3.1, 3.1.1 and 5: the connections and sessions of one shard, as a state machine over the core.
 //!
 //! `connect` starts and ends connections, `inbound` takes what clients publish, `outbound` delivers to them, and
-//! `subscribe` and `group` keep their subscriptions. `stored` is what a kept session leaves in the store.
+//! `subscribe` and `group` keep their subscriptions. `stored` is what a kept session leaves in the store. `peer` is
+//! what the link of another corelane gets beyond the standard.
 
 mod connect;
 mod flights;
 mod group;
 mod inbound;
 mod outbound;
+pub mod peer;
 mod report;
 mod rights;
 mod session;
@@ -45,6 +47,8 @@ struct Client {
     unanswered_qos1: u32,
     aliases: Vec<Box<[u8]>>,
     pending: Option<Box<PendingReply>>,
+    /// It has sent the greeting of [`peer`].
+    is_peer: bool,
 }
 
 /// The sessions, which is also the side that writes deliveries.
@@ -55,6 +59,7 @@ struct Sessions {
     transfers: Vec<Transfer>,
     translator: Translator,
     own_properties: Vec<u8>,
+    peer_topics: peer::Topics,
 }
 
 impl Sessions {
@@ -92,6 +97,8 @@ pub struct Mqtt {
     max_packet_bytes: usize,
     /// The properties of the message that is being published.
     forwarded: Vec<u8>,
+    /// Its trail, if it comes from a peer.
+    trail: Vec<u8>,
     /// The subscriptions on this shard to `$SYS` topics.
     sys_subscriptions: usize,
 }
@@ -105,6 +112,7 @@ impl Mqtt {
             orphans: Vec::new(),
             max_packet_bytes: (node.settings.max_message_bytes + PACKET_OVERHEAD_BYTES).min(mqtt::MAX_PACKET_BYTES),
             forwarded: Vec::new(),
+            trail: Vec::new(),
             sys_subscriptions: 0,
         }
     }

@@ -48,6 +48,10 @@ impl Outlet for Sessions {
         } else {
             (self.translator.topic(message), &[][..])
         };
+        let sent_topic = match link.is_peer {
+            true => self.peer_topics.with_trail(session.vhost, message.trail, topic),
+            false => topic,
+        };
         let (token, payload_len) = (link.token, message.body.len());
         let properties = [properties, own_properties];
         let mut head = PublishHead {
@@ -56,7 +60,7 @@ impl Outlet for Sessions {
             retain,
             dup: false,
             packet_id: 0,
-            topic,
+            topic: sent_topic,
             properties,
             payload_len,
         };

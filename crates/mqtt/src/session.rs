@@ -65,6 +65,8 @@ pub(crate) struct Link {
     pub is_subscribing: bool,
     /// QoS 2 messages that are on their way from a group into the session's queue.
     pub transfers: u16,
+    /// It has sent the greeting of [`crate::peer`].
+    pub is_peer: bool,
 }
 
 pub(crate) enum Received {

@@ -5,7 +5,7 @@ use corelane_matcher::Filter;
 use corelane_wire::mqtt::{self, ReasonCode, RetainHandling, Subscribe, Unsubscribe};
 
 use crate::inbound::is_too_deep;
-use crate::{Fault, Mqtt};
+use crate::{Fault, Mqtt, peer};
 
 /// A SUBACK or an UNSUBACK that waits.
 #[derive(Default)]
@@ -104,6 +104,9 @@ impl Mqtt {
     ) -> Result<(), Fault> {
         let Some(index) = self.client(token).map(|client| client.session) else { return Ok(()) };
         packet.filters().try_for_each(|filter| check_syntax(filter.as_bytes()).map(drop))?;
+        if packet.filters().eq([peer::GREETING]) {
+            self.welcome_peer(token, cx);
+        }
         let mut pending = PendingReply { packet_id: packet.packet_id, ..PendingReply::default() };
         for filter in packet.filters().map(str::as_bytes) {
             let existed = self.unsubscribe(index, filter, cx);

@@ -28,6 +28,12 @@ impl Marker {
     pub(super) fn seed_of_vhost(&self, name: &str) -> u64 {
         self.0.hash_one((true, name))
     }
+
+    /// The same mark as that of a message which is addressed to this local topic.
+    pub(super) fn place_of_topic(&self, vhost: &str, topic: &[u8]) -> Mark {
+        let message = Message::new(Protocol::Mqtt, topic, &[]);
+        place_of(&message, self.seed_of_vhost(vhost), "", &mut Translator::default())
+    }
 }
 
 /// The mark of the place that a message is addressed to, on the side with this seed.

@@ -68,6 +68,8 @@ impl Detours for Engine {
 impl Shard {
     /// Says what each id stands for. A subscription with any other id is passed over.
     pub fn set_takers(&mut self, takers: Arc<Takers>, marker: Marker) {
+        let for_peers = marker.clone();
+        self.world.mqtt.set_topic_marker(Box::new(move |vhost, topic| for_peers.place_of_topic(vhost, topic)));
         self.world.hub.detours = Some(Box::new(Engine { takers, marker, tools: Tools::default() }));
     }
 

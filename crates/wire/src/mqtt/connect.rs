@@ -11,8 +11,8 @@ const CLEAN_START: u8 = 0x02;
 const WILL: u8 = 0x04;
 const WILL_QOS: u8 = 0x18;
 const WILL_RETAIN: u8 = 0x20;
-const PASSWORD: u8 = 0x40;
-const USERNAME: u8 = 0x80;
+pub(super) const PASSWORD: u8 = 0x40;
+pub(super) const USERNAME: u8 = 0x80;
 
 /// A CONNECT. A property that is absent, as all are before MQTT 5, has the default that the standard gives it.
 #[derive(Clone, PartialEq, Eq)]

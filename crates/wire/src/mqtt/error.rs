@@ -1,4 +1,4 @@
-//! The ways in which a client's bytes can break the protocol.
+//! The ways in which a peer's bytes can break the protocol.
 
 use super::ReasonCode;
 use crate::reader::Truncated;
@@ -17,6 +17,8 @@ pub enum Error {
     ReservedPacketType(u8),
     #[error("packet type {0} is sent only by servers")]
     ServerOnlyPacket(u8),
+    #[error("packet type {0} is not expected from a server")]
+    NotFromServer(u8),
     #[error("a PINGRESP, which only servers send and which is always empty, has a body")]
     PingResponseWithBody,
     #[error("the fixed header has the wrong flags for its packet type")]
@@ -99,6 +101,7 @@ impl Error {
             | Self::MisplacedProperty(_) => ReasonCode::MalformedPacket,
             Self::ReservedPacketType(_)
             | Self::ServerOnlyPacket(_)
+            | Self::NotFromServer(_)
             | Self::ZeroPacketId
             | Self::InvalidReasonCode(_)
             | Self::ExpectedConnect

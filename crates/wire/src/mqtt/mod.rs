@@ -1,4 +1,4 @@
-//! The server's side of MQTT 3.1, 3.1.1 and 5: parses what clients send, and encodes the answers.
+//! MQTT 3.1, 3.1.1 and 5: parses what clients send, and encodes the answers. [`client`] has the other side.
 //!
 //! ```
 //! use corelane_wire::mqtt::{self, Publish, Version};
@@ -11,6 +11,7 @@
 //! # Ok::<(), mqtt::Error>(())
 //! ```
 
+pub mod client;
 mod connect;
 mod error;
 mod frame;

@@ -5,7 +5,7 @@ use super::{Error, Version, varint};
 use crate::reader::Reader;
 
 /// A packet, or part of one, in which a client may send properties.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Place {
     Connect,
     Will,
@@ -15,6 +15,8 @@ pub(super) enum Place {
     Unsubscribe,
     Disconnect,
     Auth,
+    /// Any packet of a server. A link gains nothing by being strict about which properties it holds.
+    Server,
 }
 
 macro_rules! properties {
@@ -62,7 +64,7 @@ macro_rules! properties {
 
             #[inline]
             fn is_allowed_in(&self, place: Place) -> bool {
-                let places: u8 = match self {
+                let places: u16 = match self {
                     $(Self::$variant(..) => 0 $(| 1 << Place::$place as u8)*,)*
                 };
                 places >> place as u8 & 1 == 1
@@ -189,10 +191,10 @@ impl<'a> Properties<'a> {
         while !reader.is_empty() {
             let property = Property::read(&mut reader)?;
             let id = property.id();
-            if !property.is_allowed_in(place) {
+            if !property.is_allowed_in(place) && place != Place::Server {
                 return Err(Error::MisplacedProperty(id));
             }
-            if seen >> id & 1 == 1 && !matches!(property, Property::User(..)) {
+            if seen >> id & 1 == 1 && !matches!(property, Property::User(..)) && place != Place::Server {
                 return Err(Error::DuplicateProperty(id));
             }
             seen |= 1 << id;

@@ -30,6 +30,11 @@ impl<'a> Publish<'a> {
     /// Parses the body of a packet that is known to be a PUBLISH.
     #[inline]
     pub fn parse(version: Version, first_byte: u8, body: &'a [u8]) -> Result<Self, Error> {
+        Self::parse_in(Place::Publish, version, first_byte, body)
+    }
+
+    #[inline(always)]
+    pub(super) fn parse_in(place: Place, version: Version, first_byte: u8, body: &'a [u8]) -> Result<Self, Error> {
         let qos = QoS::try_from(first_byte >> 1 & 0b11)?;
         let dup = first_byte & DUP != 0;
         let mut reader = Reader::new(body);
@@ -40,7 +45,7 @@ impl<'a> Publish<'a> {
             _ => read_packet_id(&mut reader)?,
         };
         let (mut topic_alias, mut message_expiry) = (None, None);
-        let properties = Properties::read(&mut reader, version, Place::Publish, |property| match property {
+        let properties = Properties::read(&mut reader, version, place, |property| match property {
             Property::TopicAlias(alias) => topic_alias = Some(alias),
             Property::MessageExpiryInterval(seconds) => message_expiry = Some(seconds),
             _ => {}
