@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use corelane_io::Operator;
+pub(crate) use corelane_wire::amqp::method;
 use corelane_wire::amqp::protocol::{channel, connection};
 use corelane_wire::amqp::types::parsing::parse_field_table;
 use corelane_wire::amqp::types::{FieldTable, ShortString};
@@ -19,17 +20,6 @@ const CHANNEL: u16 = 1;
 const READ_BYTES: usize = 16 << 10;
 /// A router that is short of disk holds its publishers, and an HTTP request cannot wait for ever.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// `method!(Queue, queue::Purge { .. })`, as a value or as a pattern.
-macro_rules! method {
-    ($class:ident, $module:ident::$method:ident { $($fields:tt)* }) => {
-        corelane_wire::amqp::AMQPClass::$class(corelane_wire::amqp::protocol::$module::AMQPMethod::$method(
-            corelane_wire::amqp::protocol::$module::$method { $($fields)* },
-        ))
-    };
-}
-
-pub(crate) use method;
 
 /// A message's raw properties and its body.
 pub struct Content {

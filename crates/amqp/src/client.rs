@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use corelane_core::access::Grant;
 use corelane_core::{Local, Name, QueueId, Settings, Token, VhostId};
+pub(crate) use corelane_wire::amqp::method;
 use corelane_wire::amqp::{self, AMQPClass};
 
 use crate::fault::{Outcome, fault};
@@ -19,6 +20,8 @@ pub struct Profile {
     pub heartbeat_s: u16,
     pub hears_cancel: bool,
     pub hears_blocked: bool,
+    /// It is another router's link, so a message's trail comes and goes as a header.
+    pub carries_trails: bool,
 }
 
 pub struct Client {
@@ -77,13 +80,3 @@ impl Allowance {
 pub fn send(local: &mut Local, token: Token, channel: u16, method: &AMQPClass) {
     local.ports.write(token, |out| amqp::write_method(out.tail(), channel, method));
 }
-
-/// Makes a method from its class, its name and its fields: `method!(Basic, basic::CancelOk { consumer_tag })`.
-macro_rules! method {
-    ($class:ident, $module:ident::$name:ident { $($fields:tt)* }) => {{
-        use corelane_wire::amqp::{AMQPClass, protocol::$module};
-        AMQPClass::$class($module::AMQPMethod::$name($module::$name { $($fields)* }))
-    }};
-}
-
-pub(crate) use method;

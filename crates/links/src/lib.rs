@@ -1,5 +1,6 @@
 //! Runs the routes and the links, on a thread of its own.
 
+mod amqp;
 mod backoff;
 mod batcher;
 mod board;

@@ -4,7 +4,7 @@ use std::num::IntErrorKind;
 
 use bstr::ByteSlice;
 use corelane_core::translate::is_publishable_key;
-use corelane_core::{Barred, Message, Meta, Millis, NEVER, Outlets, Protocol, Publish, Verdict};
+use corelane_core::{Barred, Message, Meta, Millis, NEVER, Outlets, Protocol, Publish, Verdict, trail};
 use corelane_wire::amqp::{Properties, ReplyCode, Return, Table, Value, flag, write_field};
 use corelane_wire::mqtt::QoS;
 use smallvec::SmallVec;
@@ -62,6 +62,14 @@ impl Call<'_, '_> {
         buffer: &'m mut Vec<u8>,
     ) -> Outcome {
         let properties = Properties::parse(message.properties)?;
+        if self.client.profile.carries_trails
+            && let Some(text) = properties.headers.and_then(|headers| headers.get(trail::HEADER))
+        {
+            let mut marks = Vec::new();
+            message.trail = trail::from_text(text.as_bytes().unwrap_or_default(), &mut marks);
+            message.properties = trail::in_amqp_properties(properties, &[], buffer);
+            return self.inspect_and_submit(message, mandatory, &mut Vec::new());
+        }
         let (local, user) = (&self.cx.hub.local, &self.client.grant.user);
         if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != user.name.as_bytes())
             && !user.tags.iter().any(|tag| tag == "impersonator")

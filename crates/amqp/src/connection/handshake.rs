@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use bstr::ByteSlice;
 use corelane_core::access::{Grant, Login, User};
-use corelane_core::{Cx, Local, Token, Topology};
+use corelane_core::{Cx, Local, Token, Topology, trail};
 use corelane_wire::amqp::protocol::connection::{self, AMQPMethod};
 use corelane_wire::amqp::types::{AMQPValue, FieldTable};
 use corelane_wire::amqp::{self, AMQPClass, MIN_FRAME_MAX, Table, Value};
@@ -90,6 +90,7 @@ impl Handshake {
                         .into(),
                     hears_cancel: has("consumer_cancel_notify"),
                     hears_blocked: has("connection.blocked"),
+                    carries_trails: properties.get(trail::HEADER).is_some(),
                     ..Profile::default()
                 };
                 let (channel_max, frame_max, heartbeat) = (CHANNEL_MAX, FRAME_MAX, HEARTBEAT_S);

@@ -10,7 +10,7 @@ use corelane_core::report::ConsumerReport;
 use corelane_core::translate::Translator;
 use corelane_core::{
     ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, OutletKind, QueueId,
-    Settings, Token,
+    Settings, Token, trail,
 };
 use corelane_wire::amqp::{Deliver, GetOk, Properties, Table, Value, write_field};
 use corelane_wire::mqtt::QoS;
@@ -188,6 +188,7 @@ struct Presenter {
     translator: Translator,
     headers: Vec<u8>,
     properties: Vec<u8>,
+    with_trail: Vec<u8>,
 }
 
 impl Presenter {
@@ -207,6 +208,12 @@ impl Presenter {
             Properties { headers: Some(Table::from_validated(&self.headers)), ..properties }
                 .write(&mut self.properties);
             message.properties = &self.properties;
+        }
+        if manner.shows_trails
+            && !message.trail.is_empty()
+            && let Ok(properties) = Properties::parse(message.properties)
+        {
+            message.properties = trail::in_amqp_properties(properties, message.trail, &mut self.with_trail);
         }
         message
     }

@@ -47,6 +47,7 @@ pub struct Manner {
     pub timeout_ms: u32,
     /// A quorum queue tells how often a message has been delivered before.
     pub counts_deliveries: bool,
+    pub shows_trails: bool,
 }
 
 pub struct Window {

@@ -20,14 +20,20 @@ pub struct ContentHeader<'a> {
 impl<'a> ContentHeader<'a> {
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Result<Self, Error> {
+        let (body_size, properties) = Self::split(payload)?;
+        let Properties { delivery_mode, priority, .. } = Properties::parse_inline(properties)?;
+        Ok(Self { body_size, properties, flags: Reader::new(properties).u16()?, delivery_mode, priority })
+    }
+
+    /// The size of the body, and the properties, which are not checked.
+    #[inline]
+    pub fn split(payload: &'a [u8]) -> Result<(u64, &'a [u8]), Error> {
         let mut reader = Reader::new(payload);
         let (class_id, _weight, body_size) = (reader.u16()?, reader.u16()?, reader.u64()?);
         if class_id != basic::CLASS_ID {
             return Err(Error::WrongContentClass(class_id));
         }
-        let properties = reader.rest();
-        let Properties { delivery_mode, priority, .. } = Properties::parse_inline(properties)?;
-        Ok(Self { body_size, properties, flags: reader.u16()?, delivery_mode, priority })
+        Ok((body_size, reader.rest()))
     }
 }
 

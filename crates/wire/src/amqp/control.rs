@@ -8,6 +8,17 @@ use super::protocol::{basic, connection, exchange, gen_class, parse_class, queue
 use super::{AMQPClass, Error, FrameKind, ReplyCode, Table};
 use crate::reader::{Reader, Truncated};
 
+/// `method!(Queue, queue::Purge { .. })`, as a value or as a pattern.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! amqp_method {
+    ($class:ident, $module:ident::$method:ident { $($fields:tt)* }) => {
+        $crate::amqp::AMQPClass::$class($crate::amqp::protocol::$module::AMQPMethod::$method(
+            $crate::amqp::protocol::$module::$method { $($fields)* },
+        ))
+    };
+}
+
 /// Parses the payload of any method frame into `amq-protocol`'s types.
 ///
 /// Long strings, such as a SASL response, stay bytes. But that crate:

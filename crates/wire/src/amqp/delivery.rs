@@ -1,9 +1,11 @@
-//! Encoders for the methods that a server sends for each message. Each writes one whole frame.
+//! The methods that go with each message. Each encoder writes one whole frame.
 
+use super::error::expect_end;
 use super::frame::write_frame;
 use super::protocol::basic;
 use super::string::{short_len, write_short};
-use super::{FrameKind, ReplyCode};
+use super::{Error, FrameKind, Publish, ReplyCode};
+use crate::reader::Reader;
 
 /// `basic.deliver`, to be followed by a content header and the body.
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +35,31 @@ pub struct Return<'a> {
     pub routing_key: &'a [u8],
 }
 
-impl Deliver<'_> {
+impl Publish<'_> {
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>, channel: u16) {
+        const TICKET: [u8; 2] = [0; 2];
+        let len = TICKET.len() + short_len(self.exchange) + short_len(self.routing_key) + 1;
+        write_basic(out, channel, basic::Publish::METHOD_ID, len, |out| {
+            out.extend_from_slice(&TICKET);
+            write_short(out, self.exchange);
+            write_short(out, self.routing_key);
+            out.push(u8::from(self.mandatory) | u8::from(self.immediate) << 1);
+        });
+    }
+}
+
+impl<'a> Deliver<'a> {
+    /// Reads the payload of a method frame whose ids are those of `basic.deliver`.
+    #[inline]
+    pub fn parse(payload: &'a [u8]) -> Result<Self, Error> {
+        let mut reader = Reader::new(payload);
+        let (_ids, consumer_tag, delivery_tag) = (reader.u32()?, reader.bytes8()?, reader.u64()?);
+        let (redelivered, exchange, routing_key) = (reader.u8()? & 1 == 1, reader.bytes8()?, reader.bytes8()?);
+        expect_end(&reader)?;
+        Ok(Self { consumer_tag, delivery_tag, redelivered, exchange, routing_key })
+    }
+
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, channel: u16) {
         let len = short_len(self.consumer_tag) + TAG_LEN + short_len(self.exchange) + short_len(self.routing_key);
@@ -71,7 +97,7 @@ impl Return<'_> {
     }
 }
 
-/// A publisher confirm.
+/// A publisher confirm, or a consumer's acknowledgement.
 #[inline]
 pub fn write_ack(out: &mut Vec<u8>, channel: u16, delivery_tag: u64, multiple: bool) {
     write_basic(out, channel, basic::Ack::METHOD_ID, TAG_LEN, |out| write_tag(out, delivery_tag, multiple));

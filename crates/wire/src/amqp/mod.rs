@@ -1,4 +1,4 @@
-//! The server's side of AMQP 0-9-1, as RabbitMQ speaks it.
+//! AMQP 0-9-1, as RabbitMQ speaks it.
 //!
 //! What every message passes through is parsed in place: [`frame`], [`Method`] and [`ContentHeader`].
 //! The remaining methods go through [`parse_method`] and [`write_method`], which allocate.
@@ -24,6 +24,7 @@ mod reply_code;
 mod string;
 mod table;
 
+pub use crate::amqp_method as method;
 pub use amq_protocol::protocol::{self, AMQPClass};
 pub use amq_protocol::types;
 pub use content::{ContentHeader, max_body_chunk, write_body, write_body_end, write_body_head, write_content_header};
