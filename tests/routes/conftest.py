@@ -14,6 +14,7 @@ from make_certs import write_certificates  # noqa: E402
 from rig.mosquitto import Mosquitto  # noqa: E402
 from rig.ports import release_ports  # noqa: E402
 from rig.proxy import Proxy  # noqa: E402
+from rig.rabbitmq import RabbitMq  # noqa: E402
 from rig.router import Router  # noqa: E402
 
 SERVERS = pytest.StashKey[list]()
@@ -50,6 +51,21 @@ def routers(request, tmp_path):
 @pytest.fixture
 def mosquittos(request, tmp_path):
     yield from server_factory(Mosquitto, request, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_node(tmp_path_factory, certificates):
+    with contextlib.closing(RabbitMq(tmp_path_factory.mktemp("peer") / "rabbitmq", certificates)) as node:
+        node.start()
+        yield node
+
+
+@pytest.fixture
+def rabbitmq(request, rabbitmq_node):
+    """The one RabbitMQ of the session. What a test declares through its `amqp` is deleted afterwards."""
+    request.node.stash.setdefault(SERVERS, []).append(rabbitmq_node)
+    yield rabbitmq_node
+    rabbitmq_node.tidy()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 //! Binding and unbinding, of queues and of exchanges.
 
-use corelane_core::{Binding, Change, Destination, ExchangeKind, Name, QueueId, ReplayFilter, Terms};
+use corelane_core::{Binding, Change, Destination, ExchangeKind, Name, QueueId, ReplayFilter, Terms, is_route_queue};
 use corelane_wire::amqp::types::ShortString;
 use corelane_wire::amqp::{AMQPClass, Table, Value};
 
@@ -57,6 +57,10 @@ impl Call<'_, '_> {
         let source = vhost.exchange(&binding.source);
         let source = source.ok_or_else(|| Resource::exchange(&binding.source, vhost).not_found())?;
         let queue = match &binding.destination {
+            Destination::Queue(name) if is_route_queue(name) => {
+                let queue = Resource::queue(name, vhost);
+                return Err(fault!(AccessRefused, "{queue} belongs to a route, and cannot be bound"));
+            }
             Destination::Queue(name) => {
                 Some(vhost.queue(name).ok_or_else(|| Resource::queue(name, vhost).not_found())?.id)
             }

@@ -1,6 +1,5 @@
 //! Taking messages from queues: consumers, `basic.get`, prefetch and acknowledgements.
 
-use corelane_core::access::Right;
 use corelane_core::{Answer, ConsumerTerms, Name, Query, QueueKind, QueueSpec, Settlement};
 use corelane_wire::amqp::protocol::basic::{Cancel, Consume, Get, Qos};
 use corelane_wire::amqp::{AMQPClass, Ack, Method, Nack, Reject, Table};
@@ -46,7 +45,7 @@ impl Call<'_, '_> {
         let index = if *queue == *REPLY_TO {
             self.consume_replies(tag.clone(), consume.no_ack)?
         } else {
-            self.require_on_queue(Right::Read, &queue)?;
+            self.require_for_taking(&queue)?;
             let index = self.consume_queue(tag.clone(), &queue, consume, arguments)?;
             self.channel.consumed_queues.insert(tag.clone(), queue.clone());
             index
@@ -144,7 +143,7 @@ impl Call<'_, '_> {
 
     pub(super) fn get(&mut self, get: &Get) -> Progress {
         let name = self.queue_name(&get.queue)?;
-        self.require_on_queue(Right::Read, &name)?;
+        self.require_for_taking(&name)?;
         let queue = self.usable_queue(&name)?;
         self.client.allowance.check_gets()?;
         self.cx.hub.ask(Some(self.client.token), queue.id, Query::Get);

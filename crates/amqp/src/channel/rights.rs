@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 use corelane_core::access::{Grant, Right, Trespass};
-use corelane_core::{Binding, Destination, Message, Protocol};
+use corelane_core::{Binding, Destination, Message, Protocol, is_route_queue};
 
 use super::{Call, Channel};
 use crate::fault::{Fault, Outcome, fault};
@@ -18,6 +18,19 @@ impl Channel {
 impl Call<'_, '_> {
     pub(super) fn require_on_queue(&self, right: Right, name: &[u8]) -> Outcome {
         self.require(right, name, Resource::queue(name, self.vhost()))
+    }
+
+    /// What waits in a route's queue is the route's to deliver, until it is parked. The management API may look.
+    pub(super) fn require_for_taking(&self, queue: &[u8]) -> Outcome {
+        self.require_on_queue(Right::Read, queue)?;
+        if is_route_queue(queue)
+            && !queue.ends_with(b".parked")
+            && !self.cx.hub.local.ports.peer(self.client.token).is_internal
+        {
+            let queue = Resource::queue(queue, self.vhost());
+            return Err(fault!(AccessRefused, "{queue} belongs to a route, and only that can take from it"));
+        }
+        Ok(())
     }
 
     pub(super) fn require_on_exchange(&self, right: Right, name: &[u8]) -> Outcome {
