@@ -84,7 +84,7 @@ impl RunningLink {
         let link = Link { name, spec, client_id, wishes, inlet, shipments, health };
         match self.spec.kind {
             LinkKind::Mqtt { .. } => self.client.spawn_on(crate::mqtt::run(link), runtime),
-            LinkKind::Amqp { .. } => self.client.spawn_on(std::future::pending(), runtime), // TODO(amqp): crate::amqp::run(link)
+            LinkKind::Amqp { .. } => self.client.spawn_on(crate::amqp::run(link), runtime),
             #[cfg(feature = "kafka")]
             LinkKind::Kafka(_) => self.client.spawn_on(crate::kafka::run(link), runtime),
             #[cfg(not(feature = "kafka"))]

@@ -66,9 +66,9 @@ impl Call<'_, '_> {
             && let Some(text) = properties.headers.and_then(|headers| headers.get(trail::HEADER))
         {
             let mut marks = Vec::new();
-            message.trail = trail::from_text(text.as_bytes().unwrap_or_default(), &mut marks);
-            message.properties = trail::in_amqp_properties(properties, &[], buffer);
-            return self.inspect_and_submit(message, mandatory, &mut Vec::new());
+            let trail = trail::from_text(text.as_bytes().unwrap_or_default(), &mut marks);
+            let properties = trail::in_amqp_properties(properties, &[], buffer);
+            return self.inspect_and_submit(Message { trail, properties, ..message }, mandatory, &mut Vec::new());
         }
         let (local, user) = (&self.cx.hub.local, &self.client.grant.user);
         if let Some(claimed) = properties.user_id.filter(|&claimed| claimed != user.name.as_bytes())

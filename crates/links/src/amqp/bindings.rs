@@ -27,7 +27,9 @@ impl Binding {
         };
         match intake {
             Intake::Filters(filters) => filters.iter().map(of_filter).collect(),
-            Intake::Exchange { name, binding_key } => [Self { exchange: name.clone(), key: binding_key.clone() }].into(),
+            Intake::Exchange { name, binding_key } => {
+                [Self { exchange: name.clone(), key: binding_key.clone() }].into()
+            }
             _ => BTreeSet::new(),
         }
     }
@@ -75,13 +77,16 @@ impl OwnQueue {
             let (queue, exchange, routing_key) = self.names_in(stale);
             let unbind = method!(Queue, queue::Unbind { queue, exchange, routing_key, ..Default::default() });
             match Channel::open(connection).await?.call(&unbind).await {
-                Err(Closed::Channel(_, text)) => tracing::warn!("cannot unbind the remote's queue {:?}: {text}", self.name),
+                Err(Closed::Channel(_, text)) => {
+                    tracing::warn!("cannot unbind the remote's queue {:?}: {text}", self.name)
+                }
                 other => other?,
             }
         }
         self.note(wanted.clone());
         if wanted.is_empty() {
-            let delete = method!(Queue, queue::Delete { queue: short_string(&self.name), if_empty: true, ..Default::default() });
+            let delete =
+                method!(Queue, queue::Delete { queue: short_string(&self.name), if_empty: true, ..Default::default() });
             if let Err(why) = Channel::open(connection).await?.call(&delete).await {
                 tracing::info!("the queue {:?} stays on the remote: {why}", self.name);
             }

@@ -15,7 +15,11 @@ pub(super) enum Event {
     Delivered(Delivery),
     /// The consumer has ended, at either end's wish.
     Cancelled,
-    Confirm { tag: u64, multiple: bool, is_taken: bool },
+    Confirm {
+        tag: u64,
+        multiple: bool,
+        is_taken: bool,
+    },
     /// A mandatory message that is not confirmed yet has reached no queue.
     Returned,
     Closed(Closed),

@@ -67,7 +67,8 @@ pub(super) struct Socket {
 impl Connection {
     pub fn new(terms: Terms, stream: Stream, input: Vec<u8>) -> (Arc<Self>, Socket) {
         let (blocked, state, has_output) = Default::default();
-        let (connection, (reader, writer)) = (Arc::new(Self { terms, blocked, state, has_output }), tokio::io::split(stream));
+        let (connection, (reader, writer)) =
+            (Arc::new(Self { terms, blocked, state, has_output }), tokio::io::split(stream));
         (connection.clone(), Socket { connection, reader, writer, input })
     }
 
@@ -185,7 +186,8 @@ impl Drop for Socket {
 type End = io::Result<std::convert::Infallible>;
 
 async fn read(connection: &Connection, reader: &mut ReadHalf<Stream>, input: &mut Vec<u8>) -> End {
-    let (room, patience) = (Room::default(), connection.terms.heartbeat.map_or(Duration::MAX, |period| period * SILENT_HEARTBEATS));
+    let (room, patience) =
+        (Room::default(), connection.terms.heartbeat.map_or(Duration::MAX, |period| period * SILENT_HEARTBEATS));
     let silent = |_| io::Error::other(format!("the remote has sent no heartbeat for {} s", patience.as_secs()));
     loop {
         connection.handle_input(input, &room)?;

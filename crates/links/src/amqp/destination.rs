@@ -81,7 +81,16 @@ impl Answer {
 
 impl Destination {
     pub fn new(connection: Arc<Connection>, wishes: watch::Receiver<Wishes>, suspects: Arc<Suspects>) -> Self {
-        Self { connection, wishes, suspects, publisher: None, stride: 1, channel_suspects: 0, proven_bytes: HARMLESS_BYTES, overdue: None }
+        Self {
+            connection,
+            wishes,
+            suspects,
+            publisher: None,
+            stride: 1,
+            channel_suspects: 0,
+            proven_bytes: HARMLESS_BYTES,
+            overdue: None,
+        }
     }
 
     pub async fn serve(mut self, mut shipments: mpsc::UnboundedReceiver<Shipment>) {
@@ -93,10 +102,13 @@ impl Destination {
     async fn ship(&mut self, Shipment { route_name, place, is_untouched, messages, reply }: Shipment) {
         let adds_trails = !is_untouched && (self.wishes.borrow().needs_trails || self.connection.terms.is_corelane);
         let address = Address { place: &place, adds_trails };
-        let mut answer = Answer { fates: vec![Fate::Delivered; self.count_overdue(&messages)], reply: Some(reply), told: 0 };
+        let mut answer =
+            Answer { fates: vec![Fate::Delivered; self.count_overdue(&messages)], reply: Some(reply), told: 0 };
         let mut last = None;
         while answer.fates.len() < messages.len() && answer.reply.is_some() {
-            if let Err(later) = self.send_round(&route_name, &messages[answer.fates.len()..], address, &mut answer).await {
+            if let Err(later) =
+                self.send_round(&route_name, &messages[answer.fates.len()..], address, &mut answer).await
+            {
                 (last, self.stride) = (later, 1);
                 break;
             }
@@ -111,8 +123,12 @@ impl Destination {
     /// How many of these have been delivered already.
     fn count_overdue(&mut self, messages: &[Stored]) -> usize {
         let Some((earlier, range)) = self.overdue.take() else { return 0 };
-        let pairs = earlier[range].iter().zip(messages);
-        pairs.take_while(|(earlier, again)| is_same(&earlier.message(), &again.message())).count()
+        let pairs = earlier[range.clone()].iter().zip(messages);
+        let count = pairs.take_while(|(earlier, again)| is_same(&earlier.message(), &again.message())).count();
+        if count == messages.len() && count < range.len() {
+            self.overdue = Some((earlier, range.start + count..range.end));
+        }
+        count
     }
 
     /// Sends the first few messages. An error ends the shipment, with the reason if the connection is still there.
@@ -132,7 +148,8 @@ impl Destination {
             0 => (Some(suspects.floor.read().await), None),
             _ => (None, Some(suspects.floor.write().await)),
         };
-        let messages = &messages[..if suspect_count + self.channel_suspects > 0 { 1 } else { self.round_len(messages) }];
+        let messages =
+            &messages[..if suspect_count + self.channel_suspects > 0 { 1 } else { self.round_len(messages) }];
         let mut publisher = match self.publisher.take().filter(Publisher::is_open) {
             Some(publisher) => publisher,
             None => Publisher::open(&self.connection).await.map_err(put_off)?,
@@ -201,7 +218,9 @@ fn can_be_caused_by_message(why: &Closed) -> bool {
         Closed::Channel(code, _) => {
             matches!(ReplyCode::from_code(code), Some(AccessRefused | ContentTooLarge | PreconditionFailed))
         }
-        Closed::Connection(code, _) => matches!(ReplyCode::from_code(code), Some(FrameError | SyntaxError | InternalError)),
+        Closed::Connection(code, _) => {
+            matches!(ReplyCode::from_code(code), Some(FrameError | SyntaxError | InternalError))
+        }
         Closed::Lost | Closed::NoneFree => false,
     }
 }

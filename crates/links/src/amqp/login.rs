@@ -48,7 +48,9 @@ impl Login<'_> {
         let start = dialogue.receive_payload().await?;
         let product = amqp::raw_table(&start).and_then(|properties| properties.get("product"));
         let is_corelane = product == Some(Value::String(b"corelane"));
-        let method!(Connection, connection::Start { mechanisms, .. }) = read(&start)? else { return Err(out_of_turn()) };
+        let method!(Connection, connection::Start { mechanisms, .. }) = read(&start)? else {
+            return Err(out_of_turn());
+        };
 
         let (mechanism, response) = self.credentials();
         if !mechanisms.as_bytes().split(|&byte| byte == b' ').any(|offered| offered == mechanism.as_bytes()) {
@@ -58,17 +60,22 @@ impl Login<'_> {
             )));
         }
         let (client_properties, mechanism, locale) = (self.properties(direction), mechanism.into(), "en_US".into());
-        dialogue.send(&method!(Connection, connection::StartOk { client_properties, mechanism, response, locale })).await?;
+        dialogue
+            .send(&method!(Connection, connection::StartOk { client_properties, mechanism, response, locale }))
+            .await?;
         let method!(Connection, connection::Tune { channel_max, frame_max, .. }) = dialogue.receive().await? else {
             return Err(out_of_turn());
         };
 
         let channel_max = if channel_max == 0 { u16::MAX } else { channel_max };
-        let frame_max = if frame_max == 0 { MOST_FRAME_BYTES } else { frame_max.clamp(MIN_FRAME_MAX, MOST_FRAME_BYTES) };
+        let frame_max =
+            if frame_max == 0 { MOST_FRAME_BYTES } else { frame_max.clamp(MIN_FRAME_MAX, MOST_FRAME_BYTES) };
         let heartbeat = self.spec.keepalive.as_millis().div_ceil(1000).try_into().unwrap_or(u16::MAX);
         dialogue.send(&method!(Connection, connection::TuneOk { channel_max, frame_max, heartbeat })).await?;
         dialogue.send(&method!(Connection, connection::Open { virtual_host: short_string(vhost) })).await?;
-        let method!(Connection, connection::OpenOk { .. }) = dialogue.receive().await? else { return Err(out_of_turn()) };
+        let method!(Connection, connection::OpenOk { .. }) = dialogue.receive().await? else {
+            return Err(out_of_turn());
+        };
         let heartbeat = (heartbeat > 0).then(|| Duration::from_secs(heartbeat.into()));
         Ok(Terms { channel_max, frame_max, heartbeat, is_corelane })
     }
@@ -91,7 +98,8 @@ impl Login<'_> {
         }
         properties.insert("capabilities".into(), AMQPValue::FieldTable(capabilities));
         let name = format!("{} ({direction})", self.client_id);
-        for (key, text) in [("product", "corelane"), ("version", env!("CARGO_PKG_VERSION")), ("connection_name", &name)] {
+        for (key, text) in [("product", "corelane"), ("version", env!("CARGO_PKG_VERSION")), ("connection_name", &name)]
+        {
             properties.insert(key.into(), AMQPValue::LongString(text.into()));
         }
         // With this, another corelane exchanges trails on the connection.

@@ -84,7 +84,8 @@ impl Publisher {
             match self.channel.next().await {
                 Event::Confirm { tag, multiple, is_taken: true } => round.confirm(tag, multiple, &Fate::Delivered),
                 Event::Confirm { tag, multiple, is_taken: false } => {
-                    let why = format!("the remote does not take messages for {} now (is a queue full?)", describe(place));
+                    let why =
+                        format!("the remote does not take messages for {} now (is a queue full?)", describe(place));
                     round.confirm(tag, multiple, &Fate::Later(why.into()));
                 }
                 // A return does not say which message it is, but it comes before that one's confirm.
@@ -113,7 +114,13 @@ impl Round {
 }
 
 /// Writes nothing if AMQP cannot carry the message.
-fn write_message(message: &Message<'_>, place: &Place, frame_max: u32, out: &mut Vec<u8>, channel: u16) -> Result<(), String> {
+fn write_message(
+    message: &Message<'_>,
+    place: &Place,
+    frame_max: u32,
+    out: &mut Vec<u8>,
+    channel: u16,
+) -> Result<(), String> {
     let (exchange, routing_key, mandatory) = match place {
         Place::Queue(name) => ("", name.as_bytes(), true),
         Place::Exchange { name, .. } => (name.as_str(), message.name, false),

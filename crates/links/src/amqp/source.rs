@@ -188,6 +188,7 @@ impl<'a> Sieve<'a> {
                 }
         };
         let matches = |key: &Vec<u8>| Filter::<Amqp>::parse(key).is_ok_and(|filter| filter.matches(message.name));
-        !self.rejects.as_ref().is_some_and(is_reject) && (self.binding_keys.is_empty() || self.binding_keys.iter().any(matches))
+        !self.rejects.as_ref().is_some_and(is_reject)
+            && (self.binding_keys.is_empty() || self.binding_keys.iter().any(matches))
     }
 }
