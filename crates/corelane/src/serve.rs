@@ -9,22 +9,20 @@ use bytesize::ByteSize;
 use corelane_io::{Certificates, Router};
 use corelane_links::Director;
 use corelane_store::{Directory, Options, Store};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use crate::config::{Routing, Values};
 use crate::definitions_file::DefinitionsFile;
 use crate::listeners::{Listeners, Opened};
 use crate::logging::Log;
 use crate::options::ServeOptions;
-use crate::reload::Reloadable;
+use crate::reload::{Orders, Reloadable};
 
 const CERTIFICATE_CHECK: Duration = Duration::from_secs(2);
 
 pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<()> {
     let log = Log::start(options.log_level, options.log_format);
     end_process_on_panic();
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let orders = Orders::from_signals()?;
     if let Err(error) = corelane_io::raise_descriptor_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
@@ -44,7 +42,7 @@ pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<
     if let Some(definitions) = definitions {
         definitions.import(&router.operator())?;
     }
-    let director = Director::start(router.operator(), blueprint).map_err(anyhow::Error::msg)?;
+    let director = Director::start(router.operator(), blueprint, orders.reloader()).map_err(anyhow::Error::msg)?;
     router.start_accepting();
     let api =
         (!http.is_empty()).then(|| corelane_admin::start(router.operator(), http, api_options(&opened, &director)));
@@ -56,8 +54,7 @@ pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<
     certificates.iter().cloned().for_each(watch_certificates);
     let reloadable =
         Reloadable { started_with: values, log: &log, certificates, operator: router.operator(), director: &director };
-    signals.forever().take_while(|&signal| signal == SIGHUP).for_each(|_| reloadable.reload());
-    drop(reloadable);
+    reloadable.serve_until_stopped(orders);
     if let Some(api) = api {
         api.stop();
     }

@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corelane_core::access::{Grant, Right};
-use corelane_core::translate::binding_key_of;
 use corelane_core::{RouteId, ShardId, Topology};
-use corelane_rules::{Intake, Side, SourceKind};
+use corelane_rules::{Intake, Rights, Side, SourceKind};
 use corelane_shard::routes::{Arrival, Errand, Route};
 use smallvec::smallvec;
 use tokio::runtime::Handle;
@@ -91,22 +89,13 @@ impl RunningRoute {
 
 /// Whether the route is to be subscribed to its source.
 pub(crate) fn may_take(route: &Route, topology: &Topology) -> bool {
-    let Some(home) = topology.find_vhost(route.home.as_bytes()).filter(|_| route.spec.enabled) else { return false };
-    let (Some(user), Side::Local { .. }) = (&route.spec.user, &route.spec.from.side) else { return true };
-    let Some(grant) = topology.user(user).and_then(|user| Grant::new(user.clone(), home, None, topology)) else {
-        return false;
-    };
-    let may_bind = |exchange: &str, key: &[u8]| {
-        grant.allows(Right::Read, exchange.as_bytes()) && grant.may_read_topic(exchange.as_bytes(), key)
-    };
-    match route.rule.intake() {
-        Intake::Filters(filters) => {
-            filters.iter().all(|filter| may_bind(topology.mqtt_exchange(), &binding_key_of(filter.as_bytes())))
+    let is_permitted = match (&route.spec.user, &route.spec.from.side) {
+        (Some(user), Side::Local { vhost }) => {
+            Rights::of(user, vhost, topology).is_ok_and(|rights| rights.check_intake(route.rule.intake()).is_ok())
         }
-        Intake::Exchange { name, binding_key } => may_bind(name, binding_key.as_bytes()),
-        Intake::Queue(name) => grant.allows(Right::Read, name.as_bytes()),
-        Intake::KafkaTopic(_) | Intake::KafkaPattern(_) => false,
-    }
+        _ => true,
+    };
+    is_permitted && route.spec.enabled && topology.find_vhost(route.home.as_bytes()).is_some()
 }
 
 async fn consume(id: RouteId, route: Arc<Route>, queue: String, gate: Arc<Gate>, local: Local) {

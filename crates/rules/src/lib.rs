@@ -6,7 +6,9 @@ pub mod kafka;
 mod plan;
 mod rule;
 mod spec;
+mod twin;
 
-pub use plan::{Blueprint, Document, Machine, SECTIONS, Surroundings, key_spelling};
+pub use plan::{Blueprint, DiscoverySpec, Document, Machine, SECTIONS, Surroundings, key_spelling};
 pub use rule::{Intake, Miss, Outcome, Reading, Rule, Workbench};
 pub use spec::*;
+pub use twin::{Rights, Sightings, Twin};

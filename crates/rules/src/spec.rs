@@ -195,6 +195,13 @@ pub struct RemoteControlSpec {
     pub task_topics: Option<(String, String)>,
 }
 
+impl RemoteControlSpec {
+    pub fn topics(&self) -> impl Iterator<Item = &String> {
+        let task_topics = self.task_topics.iter().flat_map(|(requests, responses)| [requests, responses]);
+        task_topics.chain([&self.twin_topic])
+    }
+}
+
 /// Something wrong with a link or a route.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mistake {
@@ -202,6 +209,12 @@ pub struct Mistake {
     pub path: Vec<String>,
     /// The cause, and the likely fix.
     pub text: String,
+}
+
+impl Mistake {
+    pub(crate) fn at<const N: usize>(path: [&str; N], text: impl Into<String>) -> Self {
+        Self { path: path.map(String::from).into(), text: text.into() }
+    }
 }
 
 impl fmt::Display for Mistake {

@@ -1,50 +1,192 @@
 //! Decides which plan is in force: the file's, with what remote control has laid over it.
 
-use corelane_io::Operator;
-use corelane_rules::Blueprint;
+mod discovery;
+mod mailbox;
+mod session;
+mod tasks;
+mod twin_topic;
 
+use std::fmt;
+use std::sync::Arc;
+
+use corelane_io::Operator;
+use corelane_rules::{Blueprint, Document, Mistake, Rights, Side, Twin};
+use corelane_shard::Amendment;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use self::session::Session;
 use crate::{Status, Switchboard};
+
+/// The overlay's name in the data directory.
+const OVERLAY: &str = "overlay";
+
+const MOST_MISTAKES_TOLD: usize = 10;
 
 /// The one handle on links and routes. Every call blocks.
 #[derive(Clone)]
-pub struct Director {
+pub struct Director(Arc<Shared>);
+
+struct Shared {
+    operator: Operator,
     switchboard: Switchboard,
+    reload_file: Box<dyn Fn() -> Result<(), String> + Send + Sync>,
+    /// Held for the whole of a change, so that the store, the routes and the reports agree on the order.
+    state: Mutex<State>,
+}
+
+struct State {
+    twin: Twin,
+    session: Option<Session>,
+    is_stopped: bool,
 }
 
 impl Director {
-    pub fn start(operator: Operator, blueprint: Blueprint) -> Result<Self, String> {
-        let switchboard = Switchboard::new(operator).map_err(|cause| format!("cannot start the routes: {cause}"))?;
-        let director = Self { switchboard };
-        director.reload(blueprint)?;
+    /// `reload_file` serves the `Reload` task, by calling [`reload`](Self::reload) or having it called.
+    pub fn start(
+        operator: Operator,
+        blueprint: Blueprint,
+        reload_file: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) -> Result<Self, String> {
+        let switchboard =
+            Switchboard::new(operator.clone()).map_err(|cause| format!("cannot start the routes: {cause}"))?;
+        let file = Arc::new(blueprint);
+        let state = Mutex::new(State { twin: Twin::without_overlay(file.clone()), session: None, is_stopped: false });
+        let director = Self(Arc::new(Shared { operator, switchboard, reload_file: Box::new(reload_file), state }));
+        director.adopt(file)?;
         Ok(director)
     }
 
     /// Puts all of a changed file in force, or none of it.
     pub fn reload(&self, blueprint: Blueprint) -> Result<(), String> {
-        self.switchboard.apply(blueprint.plan())
+        self.adopt(Arc::new(blueprint))
     }
 
     pub fn switchboard(&self) -> &Switchboard {
-        &self.switchboard
+        &self.0.switchboard
     }
 
     pub fn status(&self) -> Status {
-        self.switchboard.status()
+        let overlay = self.0.state.lock().twin.shown_overlay();
+        Status { overlay: overlay.map(Value::Object), ..self.0.switchboard.status() }
     }
 
     /// Goes back to what the file says. False if there was no overlay.
     pub fn clear_overlay(&self) -> Result<bool, String> {
-        Ok(false)
+        let mut state = self.0.state.lock();
+        if self.stored_overlay().is_none() {
+            return Ok(false);
+        }
+        let twin = Twin::without_overlay(state.twin.file().clone());
+        self.commit(&mut state, twin)?;
+        tracing::info!("cleared the overlay of remote control");
+        Ok(true)
     }
 
     /// Call it before the router stops.
     pub fn stop(&self) {
-        self.switchboard.stop();
+        let mut state = self.0.state.lock();
+        (state.is_stopped, state.session) = (true, None);
+        self.0.switchboard.stop();
+    }
+
+    fn adopt(&self, file: Arc<Blueprint>) -> Result<(), String> {
+        let mut state = self.0.state.lock();
+        let control = file.plan().remote_control.clone();
+        let is_same_session = state.session.as_ref().map(Session::spec) == control.as_ref();
+        // It listens before its link connects, because the remote may be holding a patch.
+        let opened = control.filter(|_| !is_same_session).map(|spec| Session::open(self, spec)).transpose()?;
+
+        let mut twin = self.restore(&file);
+        if let Err(cause) = self.0.switchboard.apply(twin.plan()) {
+            if twin.overlay().is_empty() {
+                return Err(cause);
+            }
+            twin = Twin::without_overlay(file);
+            self.0.switchboard.apply(twin.plan())?;
+            warn_of_misfit(&cause);
+        }
+        state.twin = twin;
+        // A new session on a link reports when it hears that the link is up.
+        let reports_by_itself = opened.as_ref().is_some_and(|session| matches!(session.spec().side, Side::Link(_)));
+        if !is_same_session {
+            state.session = opened;
+        }
+        if !reports_by_itself {
+            state.report();
+        }
+        Ok(())
+    }
+
+    /// What does not fit stays in the store, so that undoing a change of the file brings it back.
+    fn restore(&self, file: &Arc<Blueprint>) -> Twin {
+        let stored = self.stored_overlay().map(|bytes| serde_json::from_slice(&bytes)).transpose();
+        let stored = stored.inspect_err(|_| warn_of_misfit(&"it cannot be read")).unwrap_or_default();
+        let (twin, misfits) = Twin::restore(file.clone(), stored.unwrap_or_default());
+        misfits.iter().for_each(|misfit| warn_of_misfit(misfit));
+        twin
+    }
+
+    fn patch(&self, patch: Document) -> Result<(), String> {
+        let mut state = self.0.state.lock();
+        let twin = state.twin.patched(patch).map_err(|mistakes| tell(&mistakes))?;
+        for (name, route) in twin.routes_started_since(&state.twin) {
+            let verdict = self.0.operator.topology(|topology| Rights::check_route(name, route, topology));
+            verdict.map_err(|mistake| mistake.to_string())?;
+        }
+        if twin.overlay() == state.twin.overlay() {
+            state.report();
+            return Ok(());
+        }
+        self.commit(&mut state, twin)?;
+        tracing::info!("remote control has changed the links and routes");
+        Ok(())
+    }
+
+    /// The store comes first, because a route that has been removed cannot be brought back with its messages.
+    fn commit(&self, state: &mut State, twin: Twin) -> Result<(), String> {
+        if state.is_stopped {
+            return Err("the router is stopping".into());
+        }
+        let before = self.stored_overlay();
+        let overlay = Some(twin.overlay()).filter(|overlay| !overlay.is_empty());
+        self.store_overlay(overlay.map(|overlay| Value::from(overlay.clone()).to_string().into_bytes()))?;
+        if let Err(cause) = self.0.switchboard.apply(twin.plan()) {
+            return self.store_overlay(before).and(Err(cause));
+        }
+        state.twin = twin;
+        state.report();
+        Ok(())
+    }
+
+    fn stored_overlay(&self) -> Option<Vec<u8>> {
+        self.0.operator.topology(|topology| topology.memo(OVERLAY).map(<[u8]>::to_vec))
+    }
+
+    fn store_overlay(&self, value: Option<Vec<u8>>) -> Result<(), String> {
+        self.0.operator.amend(vec![Amendment::PutMemo { name: OVERLAY.into(), value }])
     }
 }
 
-impl std::fmt::Debug for Director {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl State {
+    fn report(&self) {
+        if let Some(session) = &self.session {
+            twin_topic::report(session.line(), &self.twin);
+        }
+    }
+}
+
+impl fmt::Debug for Director {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Director").finish_non_exhaustive()
     }
+}
+
+fn warn_of_misfit(cause: &dyn fmt::Display) {
+    let cause = cause.to_string();
+    tracing::warn!(cause, "leaving out what does not fit the file from the overlay of remote control");
+}
+
+fn tell(mistakes: &[Mistake]) -> String {
+    mistakes.iter().take(MOST_MISTAKES_TOLD).map(Mistake::to_string).collect::<Vec<_>>().join("; ")
 }

@@ -31,7 +31,7 @@ pub(super) fn resolve(document: &mut Document, machine: &dyn Machine) -> Vec<Mis
 pub(super) fn check_tls(plan: &Plan, machine: &dyn Machine) -> Vec<Mistake> {
     let mistakes = plan.links.iter().filter_map(|(name, link)| {
         let text = machine.check_tls(link.tls.as_ref()?).err()?;
-        Some(Mistake { path: vec![LINK.into(), name.clone(), "tls".into()], text })
+        Some(Mistake::at([LINK, name, "tls"], text))
     });
     mistakes.collect()
 }

@@ -4,6 +4,7 @@
 //! file passes `machine` in between, so nothing from afar can reach a file or the environment.
 
 mod address;
+mod discovery;
 mod ends;
 mod entry;
 mod link;
@@ -17,8 +18,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+pub(crate) use self::address::without_query;
+pub use self::discovery::DiscoverySpec;
 use self::entry::Entry;
 pub use self::machine::Machine;
+pub(crate) use self::machine::{REFERRING_KEYS, TLS_FILES};
 pub use self::spelling::key_spelling;
 use crate::{LinkSpec, Mistake, Plan};
 

@@ -53,7 +53,7 @@ fn respell(value: Value, path: &mut Vec<String>) -> Result<Value, Mistake> {
 }
 
 pub(super) fn move_login_out_of_url(name: &str, link: &mut Document) -> Result<(), Mistake> {
-    let mistake = |key: &str, text: String| Mistake { path: vec![LINK.into(), name.into(), key.into()], text };
+    let mistake = |key: &str, text: String| Mistake::at([LINK, name, key], text);
     let Some(url) = link.get("url").and_then(Value::as_str) else { return Ok(()) };
     let (url, login) = address::split_login(url).map_err(|text| mistake("url", text.into()))?;
     link.insert("url".into(), url.into());
