@@ -167,6 +167,9 @@ fn negated_if(is_negated: bool, term: Term) -> Term {
 
 fn binary(operator: &BinaryOperator, pair: Box<[Term; 2]>) -> Result<Term, String> {
     Ok(match operator {
+        BinaryOperator::Eq | BinaryOperator::NotEq if matches!(pair[1], Term::Constant(Constant::Null)) => {
+            return Err("a comparison with NULL is never true (write `IS NULL` or `IS NOT NULL`)".into());
+        }
         BinaryOperator::Eq => Term::Compare(pair, Ordering::is_eq),
         BinaryOperator::NotEq => Term::Compare(pair, Ordering::is_ne),
         BinaryOperator::Lt => Term::Compare(pair, Ordering::is_lt),

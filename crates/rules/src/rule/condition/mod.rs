@@ -5,6 +5,7 @@ mod syntax;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::thread;
 
 use regex::bytes::Regex;
 
@@ -12,12 +13,19 @@ use super::field::{Field, Scope, Vocabulary};
 use super::json::Kind;
 use super::value::{Arithmetic, Number, Value};
 
+/// sqlparser's frames are so large that its recursion limit alone does not protect an ordinary thread's stack.
+const PARSER_STACK_BYTES: usize = 32 << 20;
+
 pub struct Condition(Term);
 
 impl Condition {
     pub fn compile(sql: &str, vocabulary: &mut Vocabulary<'_>) -> Result<Self, String> {
-        let expression = syntax::parse(sql, vocabulary)?;
-        compile::condition(&expression, vocabulary).map(Self)
+        let read = || compile::condition(&syntax::parse(sql, vocabulary)?, vocabulary).map(Self);
+        thread::scope(|threads| {
+            let reader = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(threads, read);
+            let reader = reader.map_err(|cause| format!("cannot start a thread to read the condition: {cause}"))?;
+            reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     pub fn holds(&self, scope: &Scope<'_>) -> bool {

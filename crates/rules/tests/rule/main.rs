@@ -1,0 +1,12 @@
+//! What routes, written as in the configuration, do to messages.
+
+mod allocations;
+mod conditions;
+mod examples;
+mod mistakes;
+mod names;
+mod outputs;
+mod payloads;
+mod rig;
+mod seeded;
+mod signals;
