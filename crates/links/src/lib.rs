@@ -4,12 +4,12 @@ mod amqp;
 mod backoff;
 mod batcher;
 mod board;
+mod dial;
 mod forwarder;
 mod gate;
 mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod dial;
 mod link;
 mod local;
 mod remote;

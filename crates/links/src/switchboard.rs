@@ -142,6 +142,8 @@ impl Switchboard {
         if let Some(Worker { stop, thread, .. }) = self.0.worker.lock().take() {
             drop(stop);
             _ = thread.join();
+            #[cfg(feature = "kafka")]
+            crate::kafka::wait_for_threads();
         }
     }
 

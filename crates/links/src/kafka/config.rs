@@ -14,7 +14,6 @@ pub(super) const MOST_RECORD_BYTES: usize = 1_048_588;
 pub(super) struct Settings {
     pub link: Arc<str>,
     pub kafka: KafkaSpec,
-    pub keepalive: Duration,
     /// It holds the password, and must not be printed.
     connection: ClientConfig,
 }
@@ -44,9 +43,9 @@ impl Settings {
                 .set("sasl.password", spec.password.as_ref().map_or("", |secret| &secret.0));
         }
         if let Some(tls) = &spec.tls {
-            set_tls(&mut connection, tls);
+            set_tls(&mut connection, tls, &link);
         }
-        Self { link, kafka: kafka.clone(), keepalive: spec.keepalive, connection }
+        Self { link, kafka: kafka.clone(), connection }
     }
 
     pub fn for_scout(&self) -> ClientConfig {
@@ -108,7 +107,7 @@ pub(super) fn creation_failure(error: &KafkaError) -> String {
     }
 }
 
-fn set_tls(config: &mut ClientConfig, tls: &TlsSpec) {
+fn set_tls(config: &mut ClientConfig, tls: &TlsSpec, link: &str) {
     if let Some(ca) = &tls.ca {
         config.set("ssl.ca.location", ca.to_string_lossy());
     }
@@ -116,7 +115,11 @@ fn set_tls(config: &mut ClientConfig, tls: &TlsSpec) {
         config.set("ssl.certificate.location", certificate.to_string_lossy());
         config.set("ssl.key.location", key.to_string_lossy());
     }
+    if tls.server_name.is_some() {
+        tracing::warn!("link {link:?} ignores `server_name`: each Kafka broker must prove the name that it advertises");
+    }
     if !tls.verify {
+        tracing::warn!("link {link:?} has `verify = false`, so anyone can pose as its brokers");
         config.set("enable.ssl.certificate.verification", "false");
         config.set("ssl.endpoint.identification.algorithm", "none");
     }

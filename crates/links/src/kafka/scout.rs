@@ -19,6 +19,9 @@ use crate::link::{Health, Wishes};
 
 /// A short attempt shows soon that the link is down. A long one lets a slow line come up.
 const TIMEOUTS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15)];
+/// A line that has gone silent shows only when a question gets no answer.
+const LONGEST_REST: Duration = Duration::from_secs(60);
+const MOST_CAUSES_SHOWN: usize = 3;
 const OFFSETS_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Scout {
@@ -87,7 +90,7 @@ impl Scout {
                 Err(_) if self.is_dropped() || (!heard.are_all_down && attempt + 1 < TIMEOUTS.len()) => {}
                 Err(_) => {
                     self.is_up.send_replace(false);
-                    self.health.report_down(&heard.cause.as_deref().unwrap_or("no broker answers"));
+                    self.health.report_down(&heard.causes_in_words());
                 }
             }
             drop(heard);
@@ -111,10 +114,7 @@ impl Scout {
             catalog.baselines.insert(filter.key, baseline);
         }
 
-        let mut interval = self.settings.kafka.metadata_refresh;
-        if !self.settings.keepalive.is_zero() {
-            interval = interval.min(self.settings.keepalive);
-        }
+        let mut interval = self.settings.kafka.metadata_refresh.min(LONGEST_REST);
         let is_topic_awaited = filters.iter().any(|filter| filter.missing_topic(&topics).is_some());
         if is_topic_awaited || catalog.baselines.values().any(Result::is_err) {
             // A large cluster is asked less often.
@@ -125,7 +125,7 @@ impl Scout {
         if catalog != *known {
             self.catalog.send_replace(Arc::new(catalog));
         }
-        interval.max(Duration::from_millis(100))
+        interval
     }
 
     /// Returns early if a connection fails or the routes want other topics.
@@ -140,8 +140,7 @@ impl Scout {
             {
                 return;
             }
-            // Not longer, because the wake-up at the link's end can come just before that is visible.
-            thread::park_timeout(until.saturating_duration_since(Instant::now()).min(Duration::from_secs(1)));
+            thread::park_timeout(until.saturating_duration_since(Instant::now()));
         }
     }
 }
@@ -186,7 +185,15 @@ struct Complaints {
 struct Heard {
     events: u64,
     are_all_down: bool,
-    cause: Option<String>,
+    /// The latest for each broker, so that the report stays the same while they are tried in turn.
+    causes: BTreeMap<String, String>,
+}
+
+impl Heard {
+    fn causes_in_words(&self) -> String {
+        let causes: Vec<_> = self.causes.values().take(MOST_CAUSES_SHOWN).map(String::as_str).collect();
+        if causes.is_empty() { "no broker answers".into() } else { causes.join("; ") }
+    }
 }
 
 impl ClientContext for Complaints {
@@ -200,7 +207,10 @@ impl ClientContext for Complaints {
         heard.events += 1;
         match error.rdkafka_error_code() {
             Some(RDKafkaErrorCode::AllBrokersDown) => heard.are_all_down = true,
-            _ => heard.cause = Some(without_timing(reason).into()),
+            _ => {
+                let broker = reason.split_once(": ").map_or("", |(broker, _)| broker);
+                heard.causes.insert(broker.into(), without_timing(reason).into());
+            }
         }
     }
 }
