@@ -53,7 +53,9 @@ def kafka():
 
 
 def config(kafka, routes, *settings):
-    return "\n".join(["[link.k]", f'url = "kafka://{kafka.address}"', 'metadata_refresh = "1s"', *settings, routes])
+    return "\n".join(
+        ["[link.k]", f'url = "kafka://{kafka.address}"', 'metadata_refresh = "1s"', *settings, routes]
+    )
 
 
 @pytest.fixture
@@ -73,11 +75,15 @@ def consumer(router, queue="events"):
 
 
 def await_committed(kafka, topic, offsets, group=GROUP):
-    eventually(lambda: kafka.committed(group, topic, len(offsets)) == offsets, f"offsets {offsets} in {topic}")
+    eventually(
+        lambda: kafka.committed(group, topic, len(offsets)) == offsets, f"offsets {offsets} in {topic}"
+    )
 
 
 def await_waiting_for(router, route, text):
-    eventually(lambda: text in (router.route(route)["waiting_for"] or ""), f"route {route} to wait for {text!r}")
+    eventually(
+        lambda: text in (router.route(route)["waiting_for"] or ""), f"route {route} to wait for {text!r}"
+    )
 
 
 def values(records):
@@ -108,7 +114,9 @@ class TestSource:
 
     def test_a_topic_waits_for_all_of_its_routes(self, kafka, linked):
         kafka.create("events")
-        router = linked(INBOUND + BY_PATTERN.replace("route.in", "route.copy").replace('"events"', '"copies"'))
+        router = linked(
+            INBOUND + BY_PATTERN.replace("route.in", "route.copy").replace('"events"', '"copies"')
+        )
         first = consumer(router)
         kafka.produce("events", b"1")
         await_waiting_for(router, "in", "route `copy`")
@@ -187,7 +195,9 @@ class TestSource:
             kafka.create(topic)
             kafka.produce(topic, topic.encode())
         route = INBOUND.replace('topic = "events"', r"pattern = '(?<kind>line)-\d+'")
-        router = linked(route + 'otherwise = { link = "k", topic = "${topic}.rejects" }', "from_beginning = true")
+        router = linked(
+            route + 'otherwise = { link = "k", topic = "${topic}.rejects" }', "from_beginning = true"
+        )
         assert consumer(router).next().body == b"a-line-1"
         await_committed(kafka, "a-line-1", [1])
         assert [kafka.committed(GROUP, topic) for topic in spared] == [[None]] * 3
@@ -225,13 +235,22 @@ class TestDestination:
         client = linked(OUTBOUND).mqtt()
         for key in hashes:
             client.publish(f"out/{key}", b"")
-        partitions = {record.key().decode(): record.partition() for record in kafka.read("events", len(hashes), 13)}
+        partitions = {
+            record.key().decode(): record.partition() for record in kafka.read("events", len(hashes), 13)
+        }
         assert partitions == {key: (value & 0x7FFFFFFF) % 13 for key, value in hashes.items()}
 
     def test_headers_become_text(self, kafka, linked):
         kafka.create("events")
         router = linked(OUTBOUND)
-        headers = {"text": "é", "n": -7, "flag": True, "none": None, "raw": b"\xff", "nested": {"a": [1, "b"]}}
+        headers = {
+            "text": "é",
+            "n": -7,
+            "flag": True,
+            "none": None,
+            "raw": b"\xff",
+            "nested": {"a": [1, "b"]},
+        }
         publish(router.channel(), "amq.topic", "out.amqp", b"", headers=headers)
         kafka.read("events", 1)
         router.mqtt(version="5").publish("out/mqtt", b"x", UserProperty=[("unit", "bar")])
@@ -338,17 +357,23 @@ class TestSecurity:
         """Starts a router that reaches the broker only through TLS, SASL or both."""
         with contextlib.ExitStack() as stack:
 
-            def start(tls=None, sasl=None, password=PASSWORD, asks_for_certificate=False, certificate="server"):
+            def start(
+                tls=None, sasl=None, password=PASSWORD, asks_for_certificate=False, certificate="server"
+            ):
                 context, settings = None, []
                 if tls is not None:
                     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-                    context.load_cert_chain(certificates / f"{certificate}.pem", certificates / f"{certificate}.key")
+                    context.load_cert_chain(
+                        certificates / f"{certificate}.pem", certificates / f"{certificate}.key"
+                    )
                     context.load_verify_locations(certificates / "ca.pem")
                     context.verify_mode = ssl.CERT_REQUIRED if asks_for_certificate else ssl.CERT_NONE
                     settings.append(f"tls = {{ {tls.replace('DIR', str(certificates))} }}")
                 if sasl:
                     settings += [f'sasl = "{sasl}"', f'username = "{USER}"', f'password = "{password}"']
-                gate = stack.enter_context(contextlib.closing(Gate(kafka.own_port, context, sasl and sasl.upper())))
+                gate = stack.enter_context(
+                    contextlib.closing(Gate(kafka.own_port, context, sasl and sasl.upper()))
+                )
                 kafka.create("events")
                 kafka.advertise(gate.port)
                 return routers(config(kafka, INBOUND + OUTBOUND, *settings))
@@ -358,7 +383,10 @@ class TestSecurity:
     CA = 'ca = "DIR/ca.pem"'
     ACCEPTED = {
         "tls": {"tls": CA},
-        "mtls": {"tls": CA + ', cert = "DIR/client.pem", key = "DIR/client.key"', "asks_for_certificate": True},
+        "mtls": {
+            "tls": CA + ', cert = "DIR/client.pem", key = "DIR/client.key"',
+            "asks_for_certificate": True,
+        },
         "unverified": {"tls": "verify = false", "certificate": "client"},
         "plain": {"sasl": "plain"},
         "scram-sha-256": {"sasl": "scram-sha-256"},
@@ -402,14 +430,26 @@ class TestExamples:
         router.amqp.queue({"x-max-priority": 9}, name="events.jobs")
 
         named = ("IoTEventDefinitionName", b"Alarm")
-        odd = [("twice", b"1"), ("null", None), ("twice", b"\xff\x00"), ("empty", b""), ("x-kafka-key", b"forged")]
-        rejects = [(b"\x00\xfe", b"\xff", odd), (None, None, odd), (b"", b"", [("IoTEventDefinitionName", b"")])]
+        odd = [
+            ("twice", b"1"),
+            ("null", None),
+            ("twice", b"\xff\x00"),
+            ("empty", b""),
+            ("x-kafka-key", b"forged"),
+        ]
+        rejects = [
+            (b"\x00\xfe", b"\xff", odd),
+            (None, None, odd),
+            (b"", b"", [("IoTEventDefinitionName", b"")]),
+        ]
         kafka.produce("mes_iotevent_other_a", b"unmatched", headers=[named])
         kafka.produce(topic, b"none", headers=[named])
         for key, value, headers in rejects:
             kafka.produce(topic, value, key=key, headers=headers)
         kafka.produce(topic, b"high", headers=[named, ("Priority", b"7")])
-        assert [(record.key(), record.value(), record.headers()) for record in kafka.read(dead_letters, 3)] == rejects
+        assert [
+            (record.key(), record.value(), record.headers()) for record in kafka.read(dead_letters, 3)
+        ] == rejects
         await_committed(kafka, topic, [5], "job-dispatch")
 
         kafka.produce("mes_iotevent_factoryautomation_new", b"middle", headers=[named, ("Priority", b"3")])
@@ -431,7 +471,9 @@ class TestExamples:
             def shares():
                 return [[job for job in bodies(inbox.inbox) if job in jobs] for inbox in inboxes]
 
-            pump_until(lambda: [i.pump() for i in inboxes], lambda: set(sum(shares(), [])) == set(jobs), "the jobs")
+            pump_until(
+                lambda: [i.pump() for i in inboxes], lambda: set(sum(shares(), [])) == set(jobs), "the jobs"
+            )
             return shares()
 
         rounds = iter(range(1_000_000))

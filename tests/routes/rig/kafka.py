@@ -63,21 +63,24 @@ class Kafka:
     def produce(self, topic: str, *values: bytes | None, codec: str = "none", **fields: Any) -> None:
         """Returns when the broker has them."""
         if codec not in self._producers:
-            self._producers[codec] = Producer(self._client({"compression.type": codec, "enable.idempotence": True}))
+            self._producers[codec] = Producer(
+                self._client({"compression.type": codec, "enable.idempotence": True})
+            )
         errors = []
         for value in values:
-            self._producers[codec].produce(topic, value, on_delivery=lambda error, _: errors.append(error), **fields)
+            self._producers[codec].produce(
+                topic, value, on_delivery=lambda error, _: errors.append(error), **fields
+            )
         self._producers[codec].flush(PATIENCE)
         assert errors == [None] * len(values)
 
     def produce_header_name(self, topic: str, name: bytes) -> None:
         """A record with one empty header, whose name may be one that the Python client refuses."""
-        kafka = self._owner
-        _library.rd_kafka_brokers_add(kafka, self.address.encode())
-        by_topic, with_header, end = 1, 9, 0
-        header = (name, b"", ctypes.c_ssize_t(0))
-        assert _library.rd_kafka_producev(kafka, by_topic, topic.encode(), with_header, *header, end) == 0
-        assert _library.rd_kafka_flush(kafka, int(PATIENCE * 1000)) == 0
+        _library.rd_kafka_brokers_add(self._owner, self.address.encode())
+        # Each field of the record follows its rd_kafka_vtype_t, and 0 ends them.
+        fields = [1, topic.encode(), 4, b"x", ctypes.c_size_t(1), 9, name, b"", ctypes.c_ssize_t(0), 0]
+        assert _library.rd_kafka_producev(self._owner, *fields) == 0
+        assert _library.rd_kafka_flush(self._owner, int(PATIENCE * 1000)) == 0
 
     def codec_of_first_batch(self, topic: str) -> str:
         """Clients hide it, so this sends a Fetch request of version 4 itself."""
@@ -96,7 +99,9 @@ class Kafka:
         records: list[Message] = []
 
         def pump() -> None:
-            records.extend(record for record in consumer.consume(count - len(records), 0.05) if not record.error())
+            records.extend(
+                record for record in consumer.consume(count - len(records), 0.05) if not record.error()
+            )
 
         pump_until(pump, lambda: len(records) >= count, f"{count} records in {topic}")
         return records

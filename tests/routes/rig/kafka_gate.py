@@ -97,7 +97,11 @@ class Visit(socketserver.BaseRequestHandler):
 
     @staticmethod
     def log_in(client: socket.socket, broker: socket.socket, mechanism: str) -> bool:
-        login = plain() if mechanism == "PLAIN" else scram(mechanism.removeprefix("SCRAM-").replace("-", "").lower())
+        login = (
+            plain()
+            if mechanism == "PLAIN"
+            else scram(mechanism.removeprefix("SCRAM-").replace("-", "").lower())
+        )
         next(login)
         while True:
             request = read_frame(client)
@@ -120,7 +124,9 @@ class Visit(socketserver.BaseRequestHandler):
                 except StopIteration as end:
                     reply, is_last = end.value, True
                 code, text = (AUTHENTICATION_FAILED, b"wrong password") if reply is None else (0, b"")
-                client.sendall(sized(correlation + struct.pack(">h", code) + sized(text, 2) + sized(reply or b"")))
+                client.sendall(
+                    sized(correlation + struct.pack(">h", code) + sized(text, 2) + sized(reply or b""))
+                )
                 if is_last:
                     return reply is not None
             else:
