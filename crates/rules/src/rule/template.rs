@@ -65,11 +65,11 @@ impl Template {
 
     /// What the user wrote, with the defaults in their slots and `stand_in` in the others.
     pub fn example(&self, stand_in: &str) -> String {
-        let text = |part| match part {
-            &Part::Literal(ref text) => text.as_str(),
+        let texts = self.parts.iter().map(|part| match part {
+            Part::Literal(text) => text.as_str(),
             Part::Slot(slot) => slot.default.as_deref().filter(|text| !text.is_empty()).unwrap_or(stand_in),
-        };
-        self.parts.iter().map(text).collect()
+        });
+        texts.collect()
     }
 }
 
