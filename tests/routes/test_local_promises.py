@@ -169,9 +169,10 @@ def test_a_missing_otherwise_queue_blocks_no_good_message(routers, source):
     assert get(channel, "bad").body == b"not JSON"
 
 
-def test_an_output_that_is_too_large_blocks_nothing(routers):
+@pytest.mark.parametrize("target", ["topic", "queue"])
+def test_an_output_that_is_too_large_goes_to_otherwise(routers, target):
     more = 'set = { copy = "${payload.text}" }\notherwise = { queue = "bad" }'
-    router = routers(route(more=more), flags=["--max-message-size", "64KiB"])
+    router = routers(route(target=target, more=more), flags=["--max-message-size", "64KiB"])
     declare_target(router, "queue")
     router.amqp.queue(name="bad")
     device, channel = router.mqtt(), router.channel()
