@@ -166,15 +166,38 @@ impl<'a, 'o> Passage<'a, 'o> {
             self.count_failure(turn, "the user of remote control may not publish there");
             return self.give_up(turn, DropReason::NotPermitted);
         }
+        if matches!(exit.target.side, Side::Local { .. }) {
+            let topic = if matches!(exit.target.place, Place::Topic(_)) { output.name } else { &[] };
+            if check_limits(topic, output.body, &self.site.hub.local.node.settings).is_err() {
+                return self.turn_away(turn, exit, output);
+            }
+        }
         if let Some(outbox) = &exit.outbox {
             return self.enqueue(turn.home, outbox, output);
         }
-        if check_limits(output.name, output.body, &self.site.hub.local.node.settings).is_err() {
-            self.count_failure(turn, "its output is too large, has too many levels, or has a topic under $SYS/broker");
-            return self.give_up(turn, DropReason::CannotReshape);
-        }
         turn.counters.delivered.add(u64::from(std::ptr::eq(exit, &turn.route.to)));
         self.publish(turn.home, output, false);
+    }
+
+    /// For an output that this router would take from no client.
+    #[cold]
+    fn turn_away(&mut self, turn: Turn<'_>, exit: &Exit, output: &Message<'_>) {
+        let Turn { route, source, .. } = turn;
+        self.count_failure(turn, "its output is too large, has too many levels, or has a topic under $SYS/broker");
+        let Some(otherwise) = route.otherwise.as_ref().filter(|_| std::ptr::eq(exit, &route.to)) else {
+            return self.give_up(turn, DropReason::CannotReshape);
+        };
+        // The other elements of a split go their own ways.
+        let original = if route.spec.split { Message { body: output.body, shared: None, ..*source } } else { *source };
+        let (mut desk, now) = (self.tools.desks.pop().unwrap_or_default(), self.site.hub.local.now);
+        let Desk { bench, trail, .. } = &mut *desk;
+        if route.rule.divert(&original, bench, now, &mut |diverted| self.emit(turn, otherwise, diverted, false, trail))
+        {
+            turn.counters.diverted.add(1);
+        } else {
+            self.give_up(turn, DropReason::CannotReshape);
+        }
+        self.tools.desks.push(desk);
     }
 
     fn may_write(&mut self, route: &Route, exit: &Exit, output: &Message<'_>) -> bool {
