@@ -12,7 +12,6 @@ mod template;
 mod value;
 mod wildcards;
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use corelane_core::{Message, Millis, Protocol};
@@ -24,7 +23,7 @@ pub use self::reading::{Reading, Workbench};
 use self::reshape::Assignments;
 use self::signals::{Latest, Signals};
 use self::wildcards::Wildcards;
-use crate::{LinkSpec, Mistake, RouteSpec, Side, SourceKind, Target};
+use crate::{Mistake, RouteSpec, Side, SourceKind, Target};
 
 /// What a route takes from its source, with the names of its wildcards removed.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,11 +86,6 @@ enum Form {
 impl Rule {
     /// A mistake's path starts inside the route.
     pub fn compile(spec: &RouteSpec) -> Result<Self, Mistake> {
-        Self::compile_among(spec, &BTreeMap::new())
-    }
-
-    /// Knowing the links, a rule also keeps a value from adding words to a topic that an AMQP link carries.
-    pub fn compile_among(spec: &RouteSpec, links: &BTreeMap<String, LinkSpec>) -> Result<Self, Mistake> {
         let topic_form = if matches!(spec.from.side, Side::Link(_)) { Form::RemoteTopic } else { Form::Topic };
         let (mut signals, mut latest) = (None, None);
         let (form, (wildcards, intake)) = match &spec.from.kind {
@@ -118,7 +112,7 @@ impl Rule {
         let condition = condition.transpose().map_err(at(&["where"]))?;
         let set = Assignments::compile(&spec.set, &mut vocabulary)?;
         let mut output = |key: &str, target: &Target, default_topic| {
-            Output::compile(target, default_topic, links, &mut vocabulary).map_err(|mut mistake| {
+            Output::compile(target, default_topic, &mut vocabulary).map_err(|mut mistake| {
                 mistake.path.insert(0, key.into());
                 mistake
             })

@@ -161,6 +161,8 @@ pub enum SignalSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub side: Side,
+    /// A topic becomes a routing key there, so a dot in a value would add a word.
+    pub is_amqp_link: bool,
     pub qos: QoS,
     /// With none, the source's flag is kept.
     pub retain: Option<bool>,

@@ -82,6 +82,7 @@ pub(super) fn target(entry: &Entry<'_>, scope: &Scope<'_>) -> Result<Target, Mis
     };
     Ok(Target {
         side,
+        is_amqp_link: matches!(link, Some(LinkKind::Amqp { .. })),
         qos: qos(&table)?,
         retain: table.read("retain", Entry::flag)?,
         priority: table.read("priority", priority)?,

@@ -1,7 +1,5 @@
 //! Makes the message that goes to one target: its name, and its properties in the target's protocol.
 
-use std::collections::BTreeMap;
-
 use corelane_core::translate::{SYS_PREFIX, Translator};
 use corelane_core::{Message, Meta, Protocol};
 use corelane_wire::amqp::{self, MAX_SHORT_STRING_BYTES, Table, write_field};
@@ -11,7 +9,7 @@ use super::field::{Scope, Vocabulary};
 use super::naming::{self, Grammar, Naming};
 use super::template::Template;
 use super::{Fault, at};
-use crate::{LinkKind, LinkSpec, Mistake, Place, Side, Target, kafka};
+use crate::{Mistake, Place, Side, Target, kafka};
 
 const JSON: &[u8] = b"application/json";
 const PERSISTENT: u8 = 2;
@@ -56,7 +54,6 @@ impl Output {
     pub fn compile(
         target: &Target,
         default_topic: Option<&str>,
-        links: &BTreeMap<String, LinkSpec>,
         vocabulary: &mut Vocabulary<'_>,
     ) -> Result<Self, Mistake> {
         let mut template = |written: &Option<String>, key| {
@@ -66,11 +63,9 @@ impl Output {
         if priority.as_ref().is_some_and(|priority| parse_priority(priority.example("0").as_bytes()).is_none()) {
             return Err(at(&["priority"])(BAD_PRIORITY.to_string()));
         }
-        let link = if let Side::Link(name) = &target.side { links.get(name) } else { None };
         let (address, grammar, written, key) = match &target.place {
             Place::Topic(topic) => {
-                let is_over_amqp = link.is_some_and(|link| matches!(link.kind, LinkKind::Amqp { .. }));
-                let grammar = if is_over_amqp { &naming::TOPIC_OVER_AMQP } else { &naming::TOPIC };
+                let grammar = if target.is_amqp_link { &naming::TOPIC_OVER_AMQP } else { &naming::TOPIC };
                 let is_local = matches!(target.side, Side::Local { .. });
                 (Address::Topic { is_local }, grammar, topic.as_deref().or(default_topic), "topic")
             }

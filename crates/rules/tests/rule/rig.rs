@@ -40,7 +40,7 @@ pub fn try_rule(route: Value) -> Result<Rule, Mistake> {
     let document = [("link".into(), links), ("route".into(), json!({ "r": route }))].into_iter().collect();
     let surroundings = Surroundings { mqtt_vhost: "/".into(), has_kafka: true };
     let blueprint = Blueprint::read(document, surroundings, &BareMachine).map_err(|mut all| all.remove(0))?;
-    Rule::compile_among(&blueprint.plan().routes["r"], &blueprint.plan().links)
+    Rule::compile(&blueprint.plan().routes["r"])
 }
 
 #[track_caller]
