@@ -26,7 +26,8 @@ def at_qos(qos):
 
 
 def tls_lines(certificates):
-    return f"certfile {certificates}/server.pem\nkeyfile {certificates}/server.key\ncafile {certificates}/ca.pem\n"
+    files = {"certfile": "server.pem", "keyfile": "server.key", "cafile": "ca.pem"}
+    return "".join(f"{key} {certificates / name}\n" for key, name in files.items())
 
 
 @pytest.fixture(params=["mosquitto", "corelane"])
@@ -144,7 +145,8 @@ def test_a_reconnect_replays_no_retained_message(routers, far, proxies, version)
 @pytest.mark.parametrize("version", ["3.1.1", "5"])
 def test_overlapping_filters_give_each_route_one_copy_and_follow_a_reload(routers, far, version):
     def route(name, topic_filter):
-        return f'[route.{name}]\nfrom = {{ link = "far", topic = "{topic_filter}" }}\nto = {{ topic = "got/{name}" }}\n'
+        source = f'from = {{ link = "far", topic = "{topic_filter}" }}'
+        return f'[route.{name}]\n{source}\nto = {{ topic = "got/{name}" }}\n'
 
     head = link(far.port(), version)
     router = linked(routers, head + route("one", "a/+/c") + route("two", "a/b/+") + route("end", "end"))
