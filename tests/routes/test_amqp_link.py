@@ -210,7 +210,7 @@ def test_a_reload_removes_the_bindings_that_a_route_no_longer_has(far, linked):
     near = linked(COPY, KEY="old")
     consumer = Consumer(near.channel(), near.amqp.queue(name="in"))
     await_binding(far, "events", "old")
-    assert consumer.next().key == "old"
+    assert consumer.next().body == b"probe"
 
     assert near.reload(LINK + COPY, {"PORT": far.port("amqp"), "KEY": "new"})
     await_binding(far, "events", "new")

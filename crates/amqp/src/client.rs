@@ -20,8 +20,8 @@ pub struct Profile {
     pub heartbeat_s: u16,
     pub hears_cancel: bool,
     pub hears_blocked: bool,
-    /// It is another router's link, so a message's trail comes and goes as a header.
-    pub carries_trails: bool,
+    /// The name of its virtual host, if it is another router's link. Trails then come and go as a header.
+    pub peer_vhost: Option<Arc<str>>,
 }
 
 pub struct Client {

@@ -4,6 +4,7 @@ use corelane_core::{Cx, Event, Farewell, Flow, Frontend, Node, Outlet, Skim, Tok
 
 use crate::channel::Shared;
 use crate::connection::Connection;
+use crate::outlet::PlaceMarker;
 
 pub struct Amqp {
     /// By token.
@@ -14,6 +15,10 @@ pub struct Amqp {
 impl Amqp {
     pub fn new(node: &Node) -> Self {
         Self { connections: Vec::new(), shared: Shared::new(&node.settings) }
+    }
+
+    pub fn set_place_marker(&mut self, marker: PlaceMarker) {
+        self.shared.outlet.set_place_marker(marker);
     }
 
     /// Closes a connection with an operator's own words.

@@ -99,8 +99,7 @@ impl Call<'_, '_> {
         let timeout_ms =
             arguments::consumer_timeout_ms(&queue.arguments).into_iter().chain(laid_ms).min().unwrap_or(default_ms);
         let timeout_ms = timeout_ms.try_into().unwrap_or(u32::MAX);
-        let shows_trails = self.client.profile.carries_trails;
-        Manner { no_ack, timeout_ms, counts_deliveries: queue.kind == QueueKind::Quorum, shows_trails }
+        Manner { no_ack, timeout_ms, counts_deliveries: queue.kind == QueueKind::Quorum }
     }
 
     pub(super) fn start_consumer(

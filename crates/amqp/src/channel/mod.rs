@@ -74,7 +74,7 @@ impl Channel {
         let address = Address { token: client.token, channel: number, frame_max: client.profile.frame_max };
         Self {
             number,
-            window: shared.outlet.open_window(address, client.allowance.fetched_bytes.clone()),
+            window: shared.outlet.open_window(address, client),
             mode: Mode::Plain,
             draft: None,
             consumers: HashMap::new(),

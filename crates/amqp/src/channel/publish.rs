@@ -62,7 +62,7 @@ impl Call<'_, '_> {
         buffer: &'m mut Vec<u8>,
     ) -> Outcome {
         let properties = Properties::parse(message.properties)?;
-        if self.client.profile.carries_trails
+        if self.client.profile.peer_vhost.is_some()
             && let Some(text) = properties.headers.and_then(|headers| headers.get(trail::HEADER))
         {
             let mut marks = Vec::new();

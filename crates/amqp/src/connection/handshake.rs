@@ -90,7 +90,6 @@ impl Handshake {
                         .into(),
                     hears_cancel: has("consumer_cancel_notify"),
                     hears_blocked: has("connection.blocked"),
-                    carries_trails: properties.get(trail::HEADER).is_some(),
                     ..Profile::default()
                 };
                 let (channel_max, frame_max, heartbeat) = (CHANNEL_MAX, FRAME_MAX, HEARTBEAT_S);
@@ -118,7 +117,9 @@ impl Handshake {
                 // RabbitMQ gives up between two and three periods after the last byte.
                 local.ports.log_in(token, u64::from(profile.heartbeat_s) * 2500);
                 send(local, token, 0, &method!(Connection, connection::OpenOk {}));
-                Ok(Progress::Open(Client::new(token, vhost, grant, profile.clone(), &local.node.settings)))
+                let is_peer = Table::from_validated(&profile.properties).get(trail::HEADER).is_some();
+                let profile = Profile { peer_vhost: is_peer.then(|| name.into()), ..profile.clone() };
+                Ok(Progress::Open(Client::new(token, vhost, grant, profile, &local.node.settings)))
             }
             _ => Err(fault!(ChannelError, "unexpected method in connection state {}", self.name())),
         }

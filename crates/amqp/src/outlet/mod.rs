@@ -1,21 +1,22 @@
 //! The half of AMQP that writes deliveries: the consumers on this shard, and a window for each channel.
 
+mod peer;
 mod unacked;
 mod window;
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use corelane_core::report::ConsumerReport;
 use corelane_core::translate::Translator;
 use corelane_core::{
     ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, OutletKind, QueueId,
-    Settings, Token, trail,
+    Settings, Token,
 };
 use corelane_wire::amqp::{Deliver, GetOk, Properties, Table, Value, write_field};
 use corelane_wire::mqtt::QoS;
 use slab::Slab;
 
+use crate::client::Client;
+
+pub use peer::PlaceMarker;
 pub use unacked::Pending;
 pub use window::{Address, Manner, Window};
 
@@ -61,7 +62,7 @@ impl Outlet for Deliveries {
             return Offer::Full;
         }
         let delivery_tag = window.enter(delivery, manner, true, local);
-        let message = self.presenter.present(delivery, manner);
+        let message = self.presenter.present(delivery, manner, window.peer_vhost.as_deref());
         let deliver = Deliver {
             consumer_tag: &subscription.tag,
             delivery_tag,
@@ -84,10 +85,14 @@ impl Deliveries {
         Self { consumers: Slab::new(), windows: Slab::new(), awaiting_room: Vec::new(), presenter }
     }
 
-    pub fn open_window(&mut self, address: Address, fetched_bytes: Arc<AtomicUsize>) -> WindowId {
+    pub fn set_place_marker(&mut self, marker: PlaceMarker) {
+        self.presenter.trails.marker = Some(marker);
+    }
+
+    pub fn open_window(&mut self, address: Address, client: &Client) -> WindowId {
         let tokens = self.awaiting_room.len().max(address.token as usize + 1);
         self.awaiting_room.resize_with(tokens, Vec::new);
-        WindowId(self.windows.insert(Window::new(address, fetched_bytes)))
+        WindowId(self.windows.insert(Window::new(address, client)))
     }
 
     #[inline]
@@ -155,7 +160,7 @@ impl Deliveries {
     pub fn hand_over(&mut self, window: WindowId, fetched: &Fetched, manner: Manner, local: &mut Local) {
         let (window, &Fetched { queue, id, earlier_deliveries, .. }) = (&mut self.windows[window.0], fetched);
         let delivery = Delivery { message: &fetched.stored.message(), queue, id, earlier_deliveries };
-        let message = self.presenter.present(&delivery, manner);
+        let message = self.presenter.present(&delivery, manner, window.peer_vhost.as_deref());
         let get_ok = GetOk {
             delivery_tag: window.enter(&delivery, manner, false, local),
             redelivered: earlier_deliveries > 0,
@@ -188,12 +193,12 @@ struct Presenter {
     translator: Translator,
     headers: Vec<u8>,
     properties: Vec<u8>,
-    with_trail: Vec<u8>,
+    trails: peer::Trails,
 }
 
 impl Presenter {
     #[inline]
-    fn present<'a>(&'a mut self, delivery: &Delivery<'a>, manner: Manner) -> Message<'a> {
+    fn present<'a>(&'a mut self, delivery: &Delivery<'a>, manner: Manner, peer_vhost: Option<&str>) -> Message<'a> {
         const COUNT: &[u8] = b"x-delivery-count";
         let mut message = self.translator.for_amqp(delivery.message, self.mqtt_exchange.as_bytes());
         if manner.counts_deliveries
@@ -209,11 +214,8 @@ impl Presenter {
                 .write(&mut self.properties);
             message.properties = &self.properties;
         }
-        if manner.shows_trails
-            && !message.trail.is_empty()
-            && let Ok(properties) = Properties::parse(message.properties)
-        {
-            message.properties = trail::in_amqp_properties(properties, message.trail, &mut self.with_trail);
+        if let Some(vhost) = peer_vhost {
+            message.properties = self.trails.add(message.properties, delivery.message, vhost);
         }
         message
     }

@@ -8,6 +8,7 @@ use corelane_wire::amqp;
 
 use super::Subscription;
 use super::unacked::{Pending, Unacked};
+use crate::client::Client;
 
 /// Counted for each unacknowledged get on top of its own bytes.
 const GET_OVERHEAD_BYTES: usize = 192;
@@ -47,11 +48,12 @@ pub struct Manner {
     pub timeout_ms: u32,
     /// A quorum queue tells how often a message has been delivered before.
     pub counts_deliveries: bool,
-    pub shows_trails: bool,
 }
 
 pub struct Window {
     pub address: Address,
+    /// As in the client's profile.
+    pub peer_vhost: Option<Arc<str>>,
     pub unacked: Unacked<Pending>,
     last_tag: u64,
     /// The limit on `pushed`, or 0 for none.
@@ -67,9 +69,20 @@ pub struct Window {
 }
 
 impl Window {
-    pub(super) fn new(address: Address, fetched_bytes: Arc<AtomicUsize>) -> Self {
+    pub(super) fn new(address: Address, client: &Client) -> Self {
+        let (peer_vhost, fetched_bytes) = (client.profile.peer_vhost.clone(), client.allowance.fetched_bytes.clone());
         let (unacked, awaiting_credit) = Default::default();
-        Self { address, unacked, last_tag: 0, prefetch: 0, pushed: 0, fetched_bytes, awaiting_credit, checks_at: NEVER }
+        Self {
+            address,
+            peer_vhost,
+            unacked,
+            last_tag: 0,
+            prefetch: 0,
+            pushed: 0,
+            fetched_bytes,
+            awaiting_credit,
+            checks_at: NEVER,
+        }
     }
 
     pub fn has_prefetch(&self) -> bool {

@@ -70,6 +70,11 @@ impl Shard {
     pub fn set_takers(&mut self, takers: Arc<Takers>, marker: Marker) {
         let for_peers = marker.clone();
         self.world.mqtt.set_topic_marker(Box::new(move |vhost, topic| for_peers.place_of_topic(vhost, topic)));
+        let (for_peers, mut translator) = (marker.clone(), Default::default());
+        let mqtt_exchange = self.world.hub.local.node.settings.mqtt_exchange.clone();
+        self.world.amqp.set_place_marker(Box::new(move |vhost, message| {
+            marker::place_of(message, for_peers.seed_of_vhost(vhost), &mqtt_exchange, &mut translator)
+        }));
         self.world.hub.detours = Some(Box::new(Engine { takers, marker, tools: Tools::default() }));
     }
 
