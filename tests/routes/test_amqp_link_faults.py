@@ -1,4 +1,4 @@
-"""An AMQP link between two routers, when the network or either end fails, and when they link to each other."""
+"""An AMQP link between two routers, when the network or either end fails, and with a link each way."""
 
 import pytest
 
@@ -71,7 +71,11 @@ def test_a_stall_in_a_backlog_is_noticed_and_it_drains_with_no_new_traffic(direc
     pair = Pair(direction, routers, proxies, keepalive="1s")
     # A target that is full stops the backlog part of the way, however fast the machine is.
     pair.receiver.api.put(
-        "policies", "/", "narrow", pattern="^target$", definition={"max-length": 100, "overflow": "reject-publish"}
+        "policies",
+        "/",
+        "narrow",
+        pattern="^target$",
+        definition={"max-length": 100, "overflow": "reject-publish"},
     )
     channel = pair.sender.channel(confirm=False)
     enqueue(channel, "source", *map(numbered, range(count)), delivery_mode=2)
@@ -106,7 +110,9 @@ def test_two_routers_that_link_to_each_other_have_one_copy_each(route, routers):
     for router in both:
         router.await_link("far", "up")
         if route.startswith("from = { link"):
-            eventually(lambda r=router: r.api.get("exchanges", "/", "amq.topic", "bindings", "source"), "a binding")
+            eventually(
+                lambda r=router: r.api.get("exchanges", "/", "amq.topic", "bindings", "source"), "a binding"
+            )
     consumers = [Consumer(r.channel(), r.amqp.queue(bind=("amq.topic", "shared.#"))) for r in both]
     channels = [router.channel() for router in both]
 
