@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import eventually
-from support.amqp import Consumer, bodies, drain, enqueue, publish
+from support.amqp import drain, enqueue, get, publish
 from support.mqtt import topics
 
 
@@ -65,11 +65,11 @@ def test_a_chain_is_no_loop(routers):
 
 
 def test_routes_that_all_feed_each_other_come_to_an_end(routers):
-    config = routes(*(('topic = "t/+"', f'topic = "t/{n}"') for n in range(4)), more="flatten = true")
-    listener = routers(config).subscriber("t/#")
+    config = routes(*(('topic = "t/+"', f'topic = "t/{n}"') for n in range(12)), more="flatten = true")
+    listener = routers(config).subscriber("t/0")
     listener.publish("t/start", b"{}")
-    # At most the original, and one for each order in which one to four of the routes can be passed.
-    assert 5 <= len(listener.drain()) <= 1 + 4 + 12 + 24 + 24
+    # Through no other route, one or two. Every order of the other eleven would be a hundred million.
+    assert len(listener.drain()) == 1 + 11 + 11 * 10
 
 
 def test_a_loop_through_otherwise_ends(routers):
@@ -126,4 +126,7 @@ def test_a_loop_of_queues_ends_and_keeps_the_message(routers, ends):
         return [queue["name"] for queue in queues if queue["name"].endswith(".parked") and queue["messages"]]
 
     (queue,) = eventually(parking, "the message to be parked")
-    assert bodies(Consumer(router.channel(), queue).take(1)) == [b"the only copy"]
+    rescue = f'[route.rescue]\nfrom = {{ queue = "{queue}" }}\nto = {{ queue = "rescued" }}'
+    router.amqp.queue(name="rescued")
+    assert router.reload(router.config_file.read_text() + rescue)
+    assert get(router.channel(), "rescued").body == b"the only copy"

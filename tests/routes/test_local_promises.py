@@ -209,6 +209,16 @@ def test_clients_cannot_feed_a_routes_own_queue(routers):
     assert bodies(receiver(router).take(2)) == [b"genuine", b"last"]
 
 
+def test_a_policy_limits_an_outbox(routers):
+    router = routers(route())
+    router.api.put("policies", "/", "newest", pattern=r"^amq\.route\.", definition={"max-length": 2})
+    device = router.mqtt()
+    for payload in (b"1", b"2", b"3"):
+        device.publish("in", payload)
+    declare_target(router, "queue")
+    assert bodies(receiver(router).take(2)) == [b"2", b"3"]
+
+
 def test_a_reload_leaves_unchanged_routes_running(routers):
     def extra(name):
         return f'[route.{name}]\nfrom = {{ topic = "probe" }}\nto = {{ topic = "seen/{name}" }}\n'

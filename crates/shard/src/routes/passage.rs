@@ -8,6 +8,10 @@ use corelane_rules::{Intake, Miss, Outcome, Place, Side};
 
 use super::{Counters, Desk, Exit, Route, Taker, Takers, Tools, marker};
 
+/// A message that comes back to this many routes at once goes no further. Passing each route once would not be bound
+/// enough: routes that all feed each other can be passed in every order, and ten of them would make ten million messages.
+const TANGLED_ROUTES: usize = 3;
+
 pub(super) struct Passage<'a, 'o> {
     takers: &'a Takers,
     tools: &'a mut Tools,
@@ -49,6 +53,9 @@ impl<'a, 'o> Passage<'a, 'o> {
     fn follow_at(&mut self, desk: &mut Desk, source: &Message<'_>, user: Option<&User>) {
         let Desk { bench, routes, trail } = desk;
         let (mut reading, takers) = (bench.read(source, self.site.hub.local.now), self.takers);
+        let has_passed = |route: &Route| trail::marks(source.trail).any(|mark| mark == route.mark);
+        let is_repeat = |id: &&RouteId| matches!(takers.get(id), Some(Taker::Route(route)) if has_passed(route));
+        let is_tangled = !source.trail.is_empty() && routes.iter().filter(is_repeat).count() >= TANGLED_ROUTES;
         for taker in routes.iter().filter_map(|id| takers.get(id)) {
             let route = match taker {
                 Taker::Route(route) => route,
@@ -60,7 +67,7 @@ impl<'a, 'o> Passage<'a, 'o> {
             let Some(turn) = self.begin_turn(route, source) else { continue };
             turn.counters.received.add(1);
             let is_too_long = source.trail.len() + 2 * size_of::<Mark>() > trail::MOST_BYTES;
-            if is_too_long || trail::marks(source.trail).any(|mark| mark == route.mark) {
+            if is_too_long || is_tangled || has_passed(route) {
                 self.end_loop(turn);
             } else {
                 reading.apply(&route.rule, &mut |outcome| self.handle_outcome(turn, outcome, trail));
