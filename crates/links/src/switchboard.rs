@@ -79,7 +79,12 @@ impl Switchboard {
     }
 
     pub fn status(&self) -> Status {
-        self.with_board(|board| board.status()).unwrap_or_default()
+        let status = |board: &mut Board| {
+            // A route whose virtual host has just been made must not be called running before it is subscribed.
+            board.review();
+            board.status()
+        };
+        self.with_board(status).unwrap_or_default()
     }
 
     /// The running routes that would take this message from a client, by name.
