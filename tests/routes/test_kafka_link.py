@@ -27,6 +27,7 @@ from = { link = "k", topic = "events" }
 to = { queue = "events" }
 """
 BY_PATTERN = INBOUND.replace('topic = "events"', 'pattern = "^events"')
+COPY = BY_PATTERN.replace("route.in", "route.copy").replace('"events"', '"copies"')
 OUTBOUND = """
 [route.out]
 from = { topic = "out/#rest" }
@@ -115,7 +116,7 @@ class TestSource:
     def test_a_topic_waits_for_all_of_its_routes(self, kafka, linked):
         kafka.create("events")
         router = linked(
-            INBOUND + BY_PATTERN.replace("route.in", "route.copy").replace('"events"', '"copies"')
+            INBOUND + COPY
         )
         first = consumer(router)
         kafka.produce("events", b"1")
@@ -145,6 +146,35 @@ class TestSource:
         inbox = Consumer(router.channel(), "events", auto_ack=True)
         pump_until(inbox.pump, lambda: sent[-1] in bodies(inbox.inbox), "the last record")
         assert list(dict.fromkeys(bodies(inbox.inbox))) == sent
+
+    def test_a_router_without_room_still_shares_its_partitions(self, kafka, routers, linked):
+        kafka.create("events", 8)
+        full = routers(config(kafka, INBOUND, "from_beginning = true"), flags=["--disk-limit", "16MiB"])
+        full.amqp.queue(name="events")
+        sent = {(partition, number) for partition in range(8) for number in range(40)}
+        for partition in range(8):
+            jobs = [(b"%d %d" % (partition, number)).ljust(100_000) for number in range(40)]
+            kafka.produce("events", *jobs, partition=partition)
+        full.await_log("FULLTEXT")
+
+        inboxes = [consumer(linked(INBOUND, "from_beginning = true"))]
+        pump_until(inboxes[0].pump, lambda: inboxes[0].inbox, "the second router to get a share")
+        inboxes.append(consumer(full))
+
+        def received():
+            return {tuple(map(int, message.body[:8].split())) for inbox in inboxes for message in inbox.inbox}
+
+        pump_until(lambda: [inbox.pump() for inbox in inboxes], lambda: received() == sent, "every record")
+
+    def test_a_reload_adds_a_route_and_repeats_nothing(self, kafka, linked):
+        kafka.create("events")
+        router = linked(INBOUND)
+        inbox, copies = consumer(router), consumer(router, "copies")
+        kafka.produce("events", b"1")
+        inbox.next()
+        assert router.reload(config(kafka, INBOUND + COPY))
+        kafka.produce("events", b"2")
+        assert inbox.next().body == copies.next().body == b"2"
 
     @pytest.mark.parametrize(
         ("from_beginning", "committed", "first"),
@@ -395,7 +425,7 @@ class TestSecurity:
     REFUSED = {
         "unknown issuer": ({"tls": ""}, "certificate verify failed"),
         "another host's certificate": ({"tls": CA, "certificate": "client"}, "certificate verify failed"),
-        "no client certificate": ({"tls": CA, "asks_for_certificate": True}, ""),
+        "no client certificate": ({"tls": CA, "asks_for_certificate": True}, "ssl://"),
         "no certificate in the file": ({"tls": 'ca = "DIR/client.key"'}, "ssl.ca.location"),
         "wrong password": ({"sasl": "scram-sha-512", "password": "not-" + PASSWORD}, "wrong password"),
     }

@@ -87,7 +87,7 @@ impl Scout {
                     let topics = metadata.topics().iter();
                     return Some(topics.map(|topic| (topic.name().into(), topic.partitions().len() as i32)).collect());
                 }
-                Err(_) if self.is_dropped() || (!heard.are_all_down && attempt + 1 < TIMEOUTS.len()) => {}
+                Err(_) if self.is_dropped() || (!heard.is_shut_out && attempt + 1 < TIMEOUTS.len()) => {}
                 Err(_) => {
                     self.is_up.send_replace(false);
                     self.health.report_down(&heard.causes_in_words());
@@ -132,7 +132,7 @@ impl Scout {
     fn rest(&mut self, client: &Client, filters: &[Filter], until: Instant) {
         while !self.is_dropped() && Instant::now() < until {
             serve_events(client);
-            if client.context().heard.lock().are_all_down {
+            if client.context().heard.lock().is_shut_out {
                 return;
             }
             let key = |filter: &Filter| filter.key;
@@ -184,7 +184,8 @@ struct Complaints {
 #[derive(Default)]
 struct Heard {
     events: u64,
-    are_all_down: bool,
+    /// Every broker is down, or one has refused the login or the handshake.
+    is_shut_out: bool,
     /// The latest for each broker, so that the report stays the same while they are tried in turn.
     causes: BTreeMap<String, String>,
 }
@@ -203,14 +204,14 @@ impl ClientContext for Complaints {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        use RDKafkaErrorCode::{AllBrokersDown, Authentication, SSL};
         let mut heard = self.heard.lock();
         heard.events += 1;
-        match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::AllBrokersDown) => heard.are_all_down = true,
-            _ => {
-                let broker = reason.split_once(": ").map_or("", |(broker, _)| broker);
-                heard.causes.insert(broker.into(), without_timing(reason).into());
-            }
+        let code = error.rdkafka_error_code();
+        heard.is_shut_out |= matches!(code, Some(AllBrokersDown | Authentication | SSL));
+        if code != Some(AllBrokersDown) {
+            let broker = reason.split_once(": ").map_or("", |(broker, _)| broker);
+            heard.causes.insert(broker.into(), without_timing(reason).into());
         }
     }
 }
