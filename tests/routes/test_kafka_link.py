@@ -155,7 +155,7 @@ class TestSource:
         for partition in range(8):
             jobs = [(b"%d %d" % (partition, number)).ljust(100_000) for number in range(40)]
             kafka.produce("events", *jobs, partition=partition)
-        full.await_log("FULLTEXT")
+        full.await_log("its limit")
 
         inboxes = [consumer(linked(INBOUND, "from_beginning = true"))]
         pump_until(inboxes[0].pump, lambda: inboxes[0].inbox, "the second router to get a share")

@@ -31,6 +31,8 @@ use crate::link::{Inlet, Link};
 pub(crate) async fn run(link: Link) {
     let Link { name, spec, client_id, wishes, inlet, shipments, health } = link;
     let LinkKind::Kafka(kafka) = &spec.kind else { unreachable!("only a Kafka link is given to this client") };
+    // Started by librdkafka, OpenSSL would free its tables at exit under a thread that is still in a handshake.
+    openssl_sys::init();
     let settings = Arc::new(Settings::new(name, &spec, kafka, &client_id));
 
     let (publish_catalog, catalog) = watch::channel(Arc::default());
