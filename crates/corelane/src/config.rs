@@ -143,5 +143,7 @@ mod tests {
         for setting in settings() {
             assert!(entries.iter().any(|entry| setting.get_id() == &entry.name), "it lacks {}", setting.get_id());
         }
+        let blueprint = Routing { path: "example".into(), text }.blueprint("/").unwrap();
+        assert!(!blueprint.plan().routes.is_empty());
     }
 }

@@ -75,6 +75,7 @@ impl Board {
                 changed.push((name, client_id, ShardId(index as u16 % self.local.operator.node().settings.shards)));
             }
         }
+        self.links.iter().for_each(|(name, link)| link.dock.reserved.set(name, plan));
         for (name, (id, route)) in routes {
             let start = || RunningRoute::start(*id, route.clone(), &self.links, &self.local, runtime);
             self.routes.entry(name.clone()).or_insert_with(start);

@@ -73,8 +73,7 @@ fn advice_on(error: &io::Error) -> &'static str {
 }
 
 fn configure(spec: &TlsSpec) -> io::Result<ClientConfig> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly anywhere")]
-    let provider = Arc::new(ring::default_provider());
+    let provider = Arc::new(provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?;
@@ -86,6 +85,17 @@ fn configure(spec: &TlsSpec) -> io::Result<ClientConfig> {
         Some((chain, key)) => builder.with_client_cert_resolver(Arc::new(identity(chain, key, &provider)?)),
         None => builder.with_no_client_auth(),
     })
+}
+
+/// Whether the files that a link names can be used.
+pub fn check_tls_files(spec: &TlsSpec) -> io::Result<()> {
+    spec.ca.iter().try_for_each(|ca| roots(Some(ca)).map(drop))?;
+    spec.identity.iter().try_for_each(|(chain, key)| identity(chain, key, &provider()).map(drop))
+}
+
+fn provider() -> CryptoProvider {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds quickly anywhere")]
+    ring::default_provider()
 }
 
 fn roots(ca: Option<&Path>) -> io::Result<RootCertStore> {

@@ -158,7 +158,10 @@ impl Forwarder {
     async fn send(&self, messages: Arc<[Stored]>, pipe: &Pipe) -> Vec<Fate> {
         let (target, count) = (&self.exit().target, messages.len());
         let vhost = match (&self.dock, &target.side) {
-            (Some(dock), _) => return dock.ship(&self.route.name, &target.place, self.is_otherwise, messages).await,
+            (Some(dock), _) => {
+                let ship = |messages| dock.ship(&self.route.name, &target.place, self.is_otherwise, messages);
+                return dock.reserved.guard(messages, ship).await;
+            }
             (None, Side::Local { vhost }) => vhost,
             (None, Side::Link(_)) => return Vec::new(),
         };

@@ -21,6 +21,7 @@ mod status;
 mod switchboard;
 mod wiring;
 
+pub use dial::check_tls_files;
 pub use remote::Director;
 pub use status::*;
 pub use switchboard::{News, Switchboard, Watch};

@@ -13,6 +13,9 @@ pub(crate) use crate::health::Health;
 use crate::local::Local;
 pub(crate) use corelane_shard::routes::Arrival;
 
+/// Starts the name of a subscription that must leave nothing behind on the remote. No route can have such a name.
+pub(crate) const TEMPORARY_PREFIX: &str = "(temporary-";
+
 pub(crate) struct Link {
     pub name: Arc<str>,
     pub spec: LinkSpec,

@@ -14,6 +14,7 @@ use crate::backoff::Backoff;
 use crate::health::Health;
 use crate::link::{Fate, Inlet, Link, Shipment, Wishes};
 use crate::local::Local;
+use crate::remote::ReservedTopics;
 
 /// Each route has one shipment at most on its way, and further ones wait for a place.
 const WAITING_SHIPMENTS: usize = 64;
@@ -22,6 +23,7 @@ const WAITING_ANNOUNCEMENTS: usize = 64;
 /// Where routes hand in their messages. It stays the same when the link's client is replaced.
 pub(crate) struct Dock {
     pub health: Health,
+    pub reserved: ReservedTopics,
     shipments: Mutex<Option<mpsc::Sender<Shipment>>>,
 }
 
@@ -61,7 +63,8 @@ pub(crate) struct RunningLink {
 impl RunningLink {
     /// It has no client until it is told to connect.
     pub fn new(name: &str, spec: LinkSpec, runtime: &Handle) -> Self {
-        let dock = Arc::new(Dock { health: Health::new(name.into()), shipments: Mutex::default() });
+        let dock =
+            Arc::new(Dock { health: Health::new(name.into()), reserved: <_>::default(), shipments: Mutex::default() });
         let ((announcements, waiting), mut announcer) = (mpsc::channel(WAITING_ANNOUNCEMENTS), JoinSet::new());
         announcer.spawn_on(announce(waiting, dock.clone()), runtime);
         let (wishes, client) = Default::default();

@@ -66,10 +66,7 @@ impl Machine for Routing {
     }
 
     fn check_tls(&self, tls: &TlsSpec) -> Result<(), String> {
-        let mut paths = tls.ca.iter().chain(tls.identity.iter().flat_map(|(cert, key)| [cert, key]));
-        paths.try_for_each(|path| {
-            std::fs::read(path).map(drop).map_err(|cause| format!("cannot read {}: {cause}", path.display()))
-        })
+        corelane_links::check_tls_files(tls).map_err(|cause| cause.to_string())
     }
 }
 

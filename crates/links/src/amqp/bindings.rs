@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::TOPIC_EXCHANGE;
 use super::channel::{Channel, Closed};
 use super::connection::Connection;
+use crate::link::TEMPORARY_PREFIX;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Binding {
@@ -85,8 +86,10 @@ impl OwnQueue {
         }
         self.note(wanted.clone());
         if wanted.is_empty() {
-            let delete =
-                method!(Queue, queue::Delete { queue: short_string(&self.name), if_empty: true, ..Default::default() });
+            let delete = method!(
+                Queue,
+                queue::Delete { queue: short_string(&self.name), if_empty: !self.is_temporary(), ..Default::default() }
+            );
             if let Err(why) = Channel::open(connection).await?.call(&delete).await {
                 tracing::info!("the queue {:?} stays on the remote: {why}", self.name);
             }
@@ -99,12 +102,19 @@ impl OwnQueue {
             return Ok(());
         }
         let (mut channel, queue) = (Channel::open(connection).await?, short_string(&self.name));
-        channel.call(&method!(Queue, queue::Declare { queue, durable: true, ..Default::default() })).await?;
+        let exclusive = self.is_temporary();
+        channel
+            .call(&method!(Queue, queue::Declare { queue, durable: !exclusive, exclusive, ..Default::default() }))
+            .await?;
         for binding in wanted {
             let (queue, exchange, routing_key) = self.names_in(binding);
             channel.call(&method!(Queue, queue::Bind { queue, exchange, routing_key, ..Default::default() })).await?;
         }
         Ok(())
+    }
+
+    fn is_temporary(&self) -> bool {
+        self.route_name.starts_with(TEMPORARY_PREFIX)
     }
 
     fn names_in(&self, binding: &Binding) -> (ShortString, ShortString, ShortString) {

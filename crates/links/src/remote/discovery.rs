@@ -12,9 +12,11 @@ use corelane_io::Operator;
 use corelane_rules::{DiscoverySpec, Rights, Side, Sightings};
 
 use super::mailbox::{Mailbox, mailbox};
+use super::reserved::is_same_topic;
 use super::session::{Line, MOST_MESSAGE_BYTES};
 use super::{Director, twin_topic};
 use crate::News;
+use crate::link::TEMPORARY_PREFIX;
 
 struct Discovery {
     operator: Operator,
@@ -36,9 +38,10 @@ pub(super) fn name_of(side: &Side) -> &str {
 pub(super) fn start(director: &Director, line: &Arc<Line>, spec: DiscoverySpec) -> io::Result<JoinHandle<()>> {
     let (slot, heard) = mailbox();
     let has_missed_messages = Arc::new(AtomicBool::new(false));
+    let name = format!("{TEMPORARY_PREFIX}{:08x})", fastrand::u32(..));
     let watch = |(source, side)| {
         let (slot, has_missed) = (slot.clone(), has_missed_messages.clone());
-        director.switchboard().watch(side, "discovery", spec.topics.clone(), move |news| {
+        director.switchboard().watch(side, &name, spec.topics.clone(), move |news| {
             let News::Message { message, .. } = news else { return };
             if message.size() > MOST_MESSAGE_BYTES || !slot.post(message.size(), || (source, Stored::new(message))) {
                 has_missed.store(true, Ordering::Relaxed);
@@ -73,7 +76,7 @@ impl Discovery {
         let Ok(topic) = str::from_utf8(self.translator.topic(message)) else { return };
         let (control, (side, sightings)) = (&self.line.spec, &mut self.sources[source]);
         // A patch may hold a password.
-        if control.topics().any(|own| is_same_topic(own, topic)) {
+        if control.topics().any(|own| is_same_topic(own.as_bytes(), topic.as_bytes())) {
             return;
         }
         if let Side::Local { vhost } = side {
@@ -102,9 +105,4 @@ impl Discovery {
             twin_topic::report_signals(&self.line, name_of(side), sightings);
         }
     }
-}
-
-/// On its way through AMQP a dot becomes a slash.
-fn is_same_topic(one: &str, other: &str) -> bool {
-    one.split(['/', '.']).eq(other.split(['/', '.']))
 }

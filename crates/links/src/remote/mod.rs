@@ -2,6 +2,7 @@
 
 mod discovery;
 mod mailbox;
+mod reserved;
 mod session;
 mod tasks;
 mod twin_topic;
@@ -15,6 +16,7 @@ use corelane_shard::Amendment;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+pub(crate) use self::reserved::ReservedTopics;
 use self::session::Session;
 use crate::{Status, Switchboard};
 

@@ -1,0 +1,52 @@
+//! Keeps routes from publishing on the topics where remote control takes orders through a link.
+//!
+//! The remote would send such a message straight back, so any client whose messages are forwarded could give orders.
+
+use std::sync::Arc;
+
+use corelane_core::Stored;
+use corelane_rules::{Plan, Side};
+use parking_lot::Mutex;
+
+use crate::link::Fate;
+
+#[derive(Default)]
+pub(crate) struct ReservedTopics(Mutex<Vec<String>>);
+
+impl ReservedTopics {
+    pub fn set(&self, link: &str, plan: &Plan) {
+        let control = plan.remote_control.iter().filter(|control| control.side == Side::Link(link.into()));
+        let topics = control.flat_map(|control| {
+            control.task_topics.iter().map(|(requests, _)| requests).chain([&control.twin_topic]).cloned()
+        });
+        *self.0.lock() = topics.collect();
+    }
+
+    /// Refuses the messages for those topics, and has the others shipped.
+    pub async fn guard<F: Future<Output = Vec<Fate>>>(
+        &self,
+        messages: Arc<[Stored]>,
+        ship: impl FnOnce(Arc<[Stored]>) -> F,
+    ) -> Vec<Fate> {
+        let topics = self.0.lock().clone();
+        let is_reserved =
+            |stored: &Stored| topics.iter().any(|topic| is_same_topic(topic.as_bytes(), stored.message().name));
+        if !messages.iter().any(is_reserved) {
+            return ship(messages).await;
+        }
+        let others = messages.iter().filter(|stored| !is_reserved(stored));
+        let others: Arc<[_]> = others.map(|stored| Stored::new(&stored.message())).collect();
+        let mut fates = if others.is_empty() { Vec::new() } else { ship(others).await }.into_iter();
+        let refusal = Fate::Refused("its topic is one on which remote control takes orders".into());
+        messages
+            .iter()
+            .map_while(|stored| if is_reserved(stored) { Some(refusal.clone()) } else { fates.next() })
+            .collect()
+    }
+}
+
+/// A broker that also speaks AMQP does not tell a dot from a slash.
+pub(super) fn is_same_topic(one: &[u8], other: &[u8]) -> bool {
+    let is_separator = |byte: &u8| matches!(byte, b'/' | b'.');
+    one.len() == other.len() && one.split(is_separator).eq(other.split(is_separator))
+}
