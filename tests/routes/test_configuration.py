@@ -25,12 +25,20 @@ def complaint(router):
         (ROUTE + ROUTE, 4, "another name"),
         (LINK + ROUTE.replace('topic = "out"', 'link = "fra"'), 5, "did you mean `far`?"),
         (LINK + ROUTE.replace('topic = "out"', 'link = "far", queue = "q"'), 5, "only topics"),
-        (LINK + 'username = "u"\npassword = { env = "CORELANE_TEST_UNSET" }', 4, "CORELANE_TEST_UNSET is not set"),
+        (
+            LINK + 'username = "u"\npassword = { env = "CORELANE_TEST_UNSET" }',
+            4,
+            "CORELANE_TEST_UNSET is not set",
+        ),
         (LINK + 'username = "u"\npassword = { file = "absent" }', 4, "cannot read"),
         (LINK.replace("mqtt:", "mqtts:") + 'tls = { ca = "absent.pem" }', 3, "absent.pem"),
         (LINK.replace("mqtt:", "mqtts:") + 'tls = { ca = "corelane.toml" }', 3, "no PEM certificate"),
         (LINK + '\n\nKeepAlive = "soon"', 5, "give a time"),
-        ('[route.a.from]\nsignals = [\n "a.b",\n { regex = "(", topics = ["a"] },\n]', 4, "regex"),
+        (
+            '[route.a.from]\nsignals = [\n "a.b",\n { regex = "(", topics = ["a"] },\n]',
+            4,
+            "not a regular expression",
+        ),
         ('[route.a]\nfrom = { signals = [{ regex = "\\d" }] }', 2, "single quotes"),
     ],
 )
@@ -86,7 +94,9 @@ To = {{ Link = "Far", Topic = "Out", QoS = "1" }}
 
 
 def test_certificates_saved_on_windows_are_read(routers, certificates):
-    files = {name: "\ufeff" + (certificates / name).read_text() for name in ("ca.pem", "client.pem", "client.key")}
+    files = {
+        name: "\ufeff" + (certificates / name).read_text() for name in ("ca.pem", "client.pem", "client.key")
+    }
     files = {name: text.replace("\n", "\r\n") for name, text in files.items()}
     tls = 'tls = { ca = "ca.pem", cert = "client.pem", key = "client.key" }'
     router = routers(f'[link.far]\nurl = "mqtts://127.0.0.1:1"\n{tls}', files=files, start=False)

@@ -177,9 +177,8 @@ def test_a_router_is_controlled_through_its_link(linked, scheme):
     assert outputs(near, "new/in") == ["out/new"]
     assert backend.call("Status")["result"]["overlay"] == {"route": {"new": NEW_ROUTE}}
 
-    for connection in far.api.get("connections"):
-        if connection["user"] == report["link"]["far"]["username"]:
-            far.api.delete("connections", connection["name"])
+    user = report["link"]["far"]["username"]
+    far.api.delete("connections", next(c["name"] for c in far.api.get("connections") if c["user"] == user))
     assert "new" in backend.next()["DeviceTwinReported"]["route"]
 
 
@@ -189,10 +188,14 @@ def test_a_password_is_not_sent_to_a_new_address(linked, routers):
     url = f"mqtt://{other.address()}"
     assert "existing password" in backend.refused({"link": {"far": {"url": url}}})
     assert "own link" in backend.refused({"link": {"far": {"enabled": False}}})
-    assert "environment" in backend.refused({"link": {"x": {"url": url, "username": "u", "password": {"env": "PATH"}}}})
+    assert "environment" in backend.refused(
+        {"link": {"x": {"url": url, "username": "u", "password": {"env": "PATH"}}}}
+    )
 
     login = other.api.user()
-    report = backend.accepted({"link": {"x": {"url": url, "username": login.user, "password": login.password}}})
+    report = backend.accepted(
+        {"link": {"x": {"url": url, "username": login.user, "password": login.password}}}
+    )
     near.restart()
     near.await_link("x", "up")
     assert login.password not in json.dumps([report, near.cli_json("status"), overlay(near), near.log()])
@@ -259,4 +262,6 @@ def test_a_discovery_listens_on_a_link_and_leaves_nothing_there(linked, scheme):
 
     eventually(is_reported, "the end of the discovery")
     assert backend.next() == {"DiscoveredSignals-far": {"press.count": 7}}
-    eventually(lambda: not any("temporary" in queue["name"] for queue in far.api.get("queues")), "no queue left")
+    eventually(
+        lambda: not any("temporary" in queue["name"] for queue in far.api.get("queues")), "no queue left"
+    )

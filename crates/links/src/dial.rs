@@ -111,7 +111,7 @@ fn roots(ca: Option<&Path>) -> io::Result<RootCertStore> {
 }
 
 fn identity(chain: &Path, key: &Path, provider: &CryptoProvider) -> io::Result<SingleCertAndKey> {
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(blame(key))?;
+    let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?).map_err(blame(key))?;
     let signer = provider.key_provider.load_private_key(secret).map_err(blame(key))?;
     let identity = CertifiedKey::new(certificates(chain)?, signer);
     // Any other objection is the remote's to make: many accept an X.509 version 1 certificate, which rustls cannot read.
@@ -122,8 +122,15 @@ fn identity(chain: &Path, key: &Path, provider: &CryptoProvider) -> io::Result<S
 }
 
 fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(blame(path))?;
+    let all: Vec<_> =
+        CertificateDer::pem_slice_iter(&read_pem(path)?).collect::<Result<_, _>>().map_err(blame(path))?;
     if all.is_empty() { Err(blame(path)("it holds no PEM certificate")) } else { Ok(all) }
+}
+
+/// Each of the files that it was joined from may have had a byte order mark.
+fn read_pem(path: &Path) -> io::Result<Vec<u8>> {
+    let bytes = std::fs::read(path).map_err(blame(path))?;
+    Ok(String::from_utf8_lossy(&bytes).replace('\u{FEFF}', "").into_bytes())
 }
 
 fn blame<E: Display>(path: &Path) -> impl Fn(E) -> io::Error {

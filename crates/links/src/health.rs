@@ -1,6 +1,6 @@
 //! What is known about a link's connection. It outlasts changes of the link.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,6 +24,8 @@ pub(crate) struct Health(Arc<Shared>);
 struct Shared {
     name: Arc<str>,
     is_up: watch::Sender<bool>,
+    /// The sources that have been neither set up nor refused on this connection, of those that someone waits for.
+    awaited_sources: watch::Sender<BTreeSet<RouteId>>,
     record: Mutex<Record>,
 }
 
@@ -58,7 +60,12 @@ impl Health {
             backoff: Backoff::slow(),
             carried_before: 0,
         };
-        Self(Arc::new(Shared { name, is_up: watch::Sender::new(false), record: Mutex::new(record) }))
+        Self(Arc::new(Shared {
+            name,
+            is_up: watch::Sender::new(false),
+            awaited_sources: <_>::default(),
+            record: Mutex::new(record),
+        }))
     }
 
     pub fn record(&self) -> MutexGuard<'_, Record> {
@@ -67,6 +74,13 @@ impl Health {
 
     pub async fn until_up_is(&self, wanted: bool) {
         _ = self.0.is_up.subscribe().wait_for(|&is_up| is_up == wanted).await;
+    }
+
+    /// Ends when each of them has been reported on, from this call on.
+    pub fn until_sources_tried(&self, routes: BTreeSet<RouteId>) -> impl Future<Output = ()> + use<> {
+        self.0.awaited_sources.send_replace(routes);
+        let mut awaited = self.0.awaited_sources.subscribe();
+        async move { _ = awaited.wait_for(BTreeSet::is_empty).await }
     }
 
     /// For a client that is new, or for none.
@@ -105,6 +119,7 @@ impl Health {
 
     /// Why a route's source gives nothing although the link is up, or `None` once it works.
     pub fn report_source(&self, route: RouteId, trouble: Option<&dyn Display>) {
+        self.0.awaited_sources.send_if_modified(|awaited| awaited.remove(&route));
         let troubles = &mut self.record().source_troubles;
         let Some(text) = trouble.map(ToString::to_string) else { return drop(troubles.remove(&route)) };
         if troubles.get(&route) != Some(&text) {

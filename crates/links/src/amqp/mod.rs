@@ -57,7 +57,11 @@ impl Client<'_> {
         };
         self.health.report_up();
         let (mut tasks, mut routes) = (JoinSet::new(), HashMap::<Arc<str>, mpsc::UnboundedSender<Shipment>>::new());
+        let sources = self.wishes.borrow().subscriptions.iter().map(|subscription| subscription.route).collect();
+        let sources_tried = self.health.until_sources_tried(sources);
         let dispatch = async {
+            // The answer to a first message would be lost if it came before its binding.
+            _ = tokio::time::timeout(crate::dial::TIMEOUT / 2, sources_tried).await;
             while let Some(shipment) = shipments.recv().await {
                 if routes.get(&shipment.route_name).is_none_or(|route| route.is_closed()) {
                     while tasks.try_join_next().is_some() {}

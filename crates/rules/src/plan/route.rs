@@ -56,9 +56,23 @@ pub(super) fn read(entry: &Entry<'_>, scope: &Scope<'_>) -> Result<RouteSpec, Mi
     Rule::compile(&spec).map_err(|inner| {
         let mut mistake = entry.mistake(inner.text);
         mistake.path.extend(inner.path);
+        if mistake.path.ends_with(&["from".into(), "signals".into()]) {
+            mistake.path.extend(first_bad_signal(&spec));
+        }
         mistake
     })?;
     Ok(spec)
+}
+
+/// Its index, because a long list has many lines.
+fn first_bad_signal(spec: &RouteSpec) -> Option<String> {
+    let SourceKind::Signals { signals, .. } = &spec.from.kind else { return None };
+    let mut alone = spec.clone();
+    let index = signals.iter().position(|signal| {
+        alone.from.kind = SourceKind::Signals { signals: vec![signal.clone()], every: None };
+        Rule::compile(&alone).is_err_and(|mistake| mistake.path == ["from", "signals"])
+    });
+    index.map(|index| index.to_string())
 }
 
 pub(super) fn period(entry: &Entry<'_>) -> Result<Duration, Mistake> {
