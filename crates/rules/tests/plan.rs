@@ -111,11 +111,17 @@ fn a_mistake_in_a_link_has_its_cure() {
         (json!({ "url": "mqtt://h", "URL": "mqtt://i" }), "twice"),
         (json!({ "url": "amqp://h", "vhost": "v" }), "amqp://host/vhost"),
         (json!({ "url": "kafka://u:p@h" }), "add sasl"),
+        (json!({ "url": "kafka://u@h", "sasl": "PLAIN" }), "add `password`"),
         (json!({ "url": "kafka://h", "compression": "zip" }), "choose from none, gzip"),
     ] {
         let complaint = link(spec).unwrap_err();
         assert!(complaint.contains(cure), "{complaint}");
     }
+}
+
+#[test]
+fn a_kafka_link_may_get_its_login_later() {
+    assert!(link(json!({ "url": "kafka://h", "sasl": "scram-sha-512" })).is_ok());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use corelane_io::Operator;
-use corelane_rules::{Blueprint, Document, Mistake, Rights, Side, Twin};
+use corelane_rules::{Blueprint, Document, LinkKind, Mistake, Plan, Rights, Side, Twin};
 use corelane_shard::Amendment;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -94,6 +94,7 @@ impl Director {
 
     fn adopt(&self, file: Arc<Blueprint>) -> Result<(), String> {
         let mut state = self.0.state.lock();
+        warn_of_missing_logins(file.plan());
         let control = file.plan().remote_control.clone();
         let is_same_session = state.session.as_ref().map(Session::spec) == control.as_ref();
         // It listens before its link connects, because the remote may be holding a patch.
@@ -181,6 +182,15 @@ impl State {
 impl fmt::Debug for Director {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Director").finish_non_exhaustive()
+    }
+}
+
+/// Such a link is valid, because a patch may bring its login.
+fn warn_of_missing_logins(plan: &Plan) {
+    for (name, link) in &plan.links {
+        if matches!(&link.kind, LinkKind::Kafka(kafka) if kafka.sasl.is_some()) && link.username.is_none() {
+            tracing::warn!("link {name:?} has `sasl` but no login in the file (add `username` and `password`)");
+        }
     }
 }
 

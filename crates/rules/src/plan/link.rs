@@ -90,8 +90,8 @@ fn kafka(table: &Table<'_>) -> Result<KafkaSpec, Mistake> {
     let sasl = table.read("sasl", |entry| entry.choice(&mechanisms))?;
     if sasl.is_none() {
         table.forbid(&["username", "password"], "Kafka logs in by SASL (add sasl = \"scram-sha-512\" or \"plain\")")?;
-    } else if table.get("username").is_none() || table.get("password").is_none() {
-        table.forbid(&["sasl"], "SASL needs a login (add `username` and `password`)")?;
+    } else if table.get("password").is_none() {
+        table.forbid(&["username"], "SASL needs a password too (add `password`)")?;
     }
     let refresh = table.read("metadata_refresh", |entry| entry.duration(Duration::from_millis(100)..=HOUR))?;
     Ok(KafkaSpec {
