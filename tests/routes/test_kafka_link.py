@@ -115,9 +115,7 @@ class TestSource:
 
     def test_a_topic_waits_for_all_of_its_routes(self, kafka, linked):
         kafka.create("events")
-        router = linked(
-            INBOUND + COPY
-        )
+        router = linked(INBOUND + COPY)
         first = consumer(router)
         kafka.produce("events", b"1")
         await_waiting_for(router, "in", "route `copy`")
