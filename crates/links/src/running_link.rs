@@ -91,7 +91,7 @@ impl RunningLink {
             #[cfg(feature = "kafka")]
             LinkKind::Kafka(_) => self.client.spawn_on(crate::kafka::run(link), runtime),
             #[cfg(not(feature = "kafka"))]
-            LinkKind::Kafka(_) => return drop(link.health.report_down(&"this build has no Kafka")),
+            LinkKind::Kafka(_) => return _ = link.health.report_down(&"this build has no Kafka"),
         };
     }
 }
