@@ -86,13 +86,13 @@ impl RunningLink {
         let (name, spec, wishes) = (self.name.clone(), self.spec.clone(), self.wishes.subscribe());
         let link = Link { name, spec, client_id, wishes, inlet, shipments, health };
         match self.spec.kind {
-            LinkKind::Mqtt { .. } => self.client.spawn_on(crate::mqtt::run(link), runtime),
-            LinkKind::Amqp { .. } => self.client.spawn_on(crate::amqp::run(link), runtime),
+            LinkKind::Mqtt { .. } => _ = self.client.spawn_on(crate::mqtt::run(link), runtime),
+            LinkKind::Amqp { .. } => _ = self.client.spawn_on(crate::amqp::run(link), runtime),
             #[cfg(feature = "kafka")]
-            LinkKind::Kafka(_) => self.client.spawn_on(crate::kafka::run(link), runtime),
+            LinkKind::Kafka(_) => _ = self.client.spawn_on(crate::kafka::run(link), runtime),
             #[cfg(not(feature = "kafka"))]
-            LinkKind::Kafka(_) => return _ = link.health.report_down(&"this build has no Kafka"),
-        };
+            LinkKind::Kafka(_) => _ = link.health.report_down(&"this build has no Kafka"),
+        }
     }
 }
 
