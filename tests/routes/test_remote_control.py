@@ -158,6 +158,19 @@ def test_a_route_from_afar_has_the_permissions_of_the_user(router):
     assert outputs(router, "file/in", "new/secret", "new/new") == ["out/file", "out/new"]
 
 
+def test_a_backlog_does_not_get_round_the_permissions_of_the_user(routers):
+    router = routers(CONTROL + '[link.far]\nurl = "mqtt://127.0.0.1"\nenabled = false')
+    add_remote_user(router, write=r"^out\.new")
+    backend, listener = Backend(router), router.subscriber("out/#")
+    outward = {"from": {"topic": "new/+where"}, "to": {"link": "far", "topic": "out/$where"}}
+    backend.accepted({"route": {"new": outward}})
+    listener.publish("new/secret", b"1")
+    listener.publish("new/new", b"2")
+    backend.accepted({"route": {"new": {"to": {"link": None}, "batch": {"max": 1}}}})
+    assert listener.next().topic == "out/new"
+    eventually(lambda: router.route("new")["parked"] == 1, "the forbidden message to be parked")
+
+
 def test_an_overlay_that_no_longer_fits_does_not_stop_the_router(router):
     Backend(router).accepted({"route": {"new": NEW_ROUTE, "file": {"enabled": False}}})
     router.configure(CONTROL)

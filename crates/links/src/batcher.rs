@@ -5,7 +5,8 @@ use corelane_rules::Batching;
 use corelane_wire::amqp::Properties;
 use corelane_wire::mqtt::QoS;
 use indexmap::IndexMap;
-use smallvec::SmallVec;
+use serde::de::IgnoredAny;
+use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
 
 /// A message for the destination, with the deliveries from the outbox that it stands for.
@@ -46,6 +47,11 @@ impl Batcher {
         let mut parcels = Vec::new();
         for (id, stored) in &deliveries {
             let message = stored.message();
+            if !can_be_member(&message) {
+                parcels.extend(self.close(message.name));
+                parcels.push(Parcel { members: smallvec![*id], message: Stored::new(&message) });
+                continue;
+            }
             if self
                 .open
                 .get(message.name)
@@ -69,6 +75,12 @@ impl Batcher {
     fn close(&mut self, name: &[u8]) -> Option<Parcel> {
         self.open.shift_remove(name).map(|batch| batch.close(name))
     }
+}
+
+/// What has waited since before the route had `batch` need not be JSON. Only such a message has places in its trail.
+fn can_be_member(message: &Message<'_>) -> bool {
+    trail::marks(message.trail).all(|mark| mark.is_route())
+        || serde_json::from_slice::<IgnoredAny>(message.body).is_ok()
 }
 
 impl Batch {

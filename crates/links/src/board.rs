@@ -56,7 +56,10 @@ impl Board {
             return Err(error);
         }
         self.links.retain(|name, _| plan.links.contains_key(name));
-        self.routes.retain(|name, running| new.get(name).is_some_and(|(_, route)| Arc::ptr_eq(route, &running.route)));
+        let is_kept = |name: &String, running: &RunningRoute| {
+            new.get(name).is_some_and(|(_, route)| Arc::ptr_eq(route, &running.route))
+        };
+        self.routes.extract_if(.., |name, running| !is_kept(name, running)).for_each(|(_, running)| running.stop());
         if let Some(runtime) = runtime {
             self.start(plan, &new, client_ids, runtime);
         }
@@ -142,7 +145,11 @@ impl Board {
             let tally =
                 old.as_ref().map_or_else(|| Arc::new(Tally::new(&node.settings)), |(_, route)| route.tally.clone());
             let route = Route::new(name, spec, tally, &self.marker, &node.settings);
-            let route = route.map_err(|mistake| format!("route {name:?}: {mistake}"))?;
+            let mut route = route.map_err(|mistake| format!("route {name:?}: {mistake}"))?;
+            // A route that stops batching may need no outbox, but what waits there must go first.
+            if let Some((_, old)) = old.as_ref().filter(|(_, old)| old.spec.to == spec.to && old.home == route.home) {
+                route.to.outbox = route.to.outbox.or_else(|| old.to.outbox.clone());
+            }
             // What a link has already taken for the old route goes through the new one.
             let heir =
                 old.filter(|(_, old)| matches!(spec.from.side, Side::Link(_)) && old.spec.from.side == spec.from.side);

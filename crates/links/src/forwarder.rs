@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use corelane_core::translate::Translator;
 use corelane_core::{DeliveryId, Message, Protocol, Stored};
-use corelane_rules::{Place, Side};
+use corelane_rules::{Place, Rights, Side};
 use corelane_shard::routes::{Errand, Exit, Route};
 use smallvec::smallvec;
 use tokio::time::{Instant, sleep_until};
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::backoff::Backoff;
 use crate::batcher::{Batcher, Parcel};
 use crate::gate::Gate;
-use crate::link::Fate;
+use crate::link::{Fate, ship_all_but};
 use crate::local::{Local, Pipe, find_queue, lack_of};
 use crate::running_link::Dock;
 use crate::status::now;
@@ -156,7 +156,7 @@ impl Forwarder {
     }
 
     async fn send(&self, messages: Arc<[Stored]>, pipe: &Pipe) -> Vec<Fate> {
-        let (target, count) = (&self.exit().target, messages.len());
+        let target = &self.exit().target;
         let vhost = match (&self.dock, &target.side) {
             (Some(dock), _) => {
                 let ship = |messages| dock.ship(&self.route.name, &target.place, self.is_otherwise, messages);
@@ -165,11 +165,24 @@ impl Forwarder {
             (None, Side::Local { vhost }) => vhost,
             (None, Side::Link(_)) => return Vec::new(),
         };
+        let Some(user) = &self.route.spec.user else { return self.publish(vhost, messages, pipe).await };
+        // What has waited since before the route was changed was checked for another destination, or not at all.
+        let mut rights = match self.local.operator.topology(|topology| Rights::of(user, vhost, topology)) {
+            Ok(rights) => rights,
+            Err(cause) => return vec![Fate::Later(cause.into())],
+        };
+        let is_barred = |stored: &Stored| !rights.may_publish(&stored.message());
+        let publish = |messages| self.publish(vhost, messages, pipe);
+        ship_all_but(messages, is_barred, "the user of remote control may not publish there", publish).await
+    }
+
+    async fn publish(&self, vhost: &str, messages: Arc<[Stored]>, pipe: &Pipe) -> Vec<Fate> {
+        let (target, count) = (&self.exit().target, messages.len());
         // On the queue's own shard a refusal is known at once, so nothing behind it gets in.
         let (operator, queue) =
             (&self.local.operator, if let Place::Queue(name) = &target.place { Some(name) } else { None });
         let home = queue.and_then(|name| operator.topology(|topology| find_queue(topology, vhost, name)));
-        let errand = Errand::Publish { vhost: vhost.clone(), messages, mandatory: queue.is_some() };
+        let errand = Errand::Publish { vhost: vhost.into(), messages, mandatory: queue.is_some() };
         let mut fates =
             vec![Fate::Delivered; self.local.run(home.map_or(pipe.shard, |queue| queue.shard), errand).await];
         if fates.len() < count && operator.topology(|topology| lack_of(target, topology)).is_none() {

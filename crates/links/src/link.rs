@@ -91,3 +91,21 @@ pub(crate) enum Fate {
     /// The destination is missing or full. After a pause this message and all behind it are sent again.
     Later(Arc<str>),
 }
+
+/// Refuses the messages that are barred, and has the others shipped.
+pub(crate) async fn ship_all_but<F: Future<Output = Vec<Fate>>>(
+    messages: Arc<[Stored]>,
+    is_barred: impl FnMut(&Stored) -> bool,
+    cause: &str,
+    ship: impl FnOnce(Arc<[Stored]>) -> F,
+) -> Vec<Fate> {
+    let barred: Vec<bool> = messages.iter().map(is_barred).collect();
+    if !barred.contains(&true) {
+        return ship(messages).await;
+    }
+    let others = messages.iter().zip(&barred).filter(|&(_, &is_barred)| !is_barred);
+    let others: Arc<[_]> = others.map(|(stored, _)| Stored::new(&stored.message())).collect();
+    let mut fates = if others.is_empty() { Vec::new() } else { ship(others).await }.into_iter();
+    let refusal = Fate::Refused(cause.into());
+    barred.into_iter().map_while(|is_barred| if is_barred { Some(refusal.clone()) } else { fates.next() }).collect()
+}

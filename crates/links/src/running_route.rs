@@ -27,6 +27,7 @@ pub(crate) struct RunningRoute {
     pub gate: Arc<Gate>,
     /// They end when this is dropped.
     tasks: JoinSet<()>,
+    runtime: Handle,
 }
 
 impl RunningRoute {
@@ -37,7 +38,8 @@ impl RunningRoute {
         local: &Local,
         runtime: &Handle,
     ) -> Self {
-        let mut running = Self { id, route: route.clone(), gate: Arc::default(), tasks: JoinSet::new() };
+        let (gate, tasks) = Default::default();
+        let mut running = Self { id, route: route.clone(), gate, tasks, runtime: runtime.clone() };
         if !route.spec.enabled {
             return running;
         }
@@ -54,6 +56,11 @@ impl RunningRoute {
             running.tasks.spawn_on(sample(route, period, local.clone()), runtime);
         }
         running
+    }
+
+    /// Waits for its tasks. One that outlived its id on the shards would acknowledge messages that no route has taken.
+    pub fn stop(mut self) {
+        self.runtime.block_on(self.tasks.shutdown());
     }
 
     /// The queue of this router that it consumes.

@@ -148,6 +148,10 @@ impl Source {
         if !arrivals.is_empty() {
             self.inlet.submit(arrivals).await;
         }
+        // A route that has been removed meanwhile may not have taken them, so they go back to the queue.
+        if self.wishes.borrow().subscriptions.iter().all(|wanted| wanted.route != subscription.route) {
+            return false;
+        }
         if let Some(tag) = last_tag {
             channel.write(|out, number| amqp::write_ack(out, number, tag, true));
         }

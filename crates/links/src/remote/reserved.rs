@@ -8,7 +8,7 @@ use corelane_core::Stored;
 use corelane_rules::{Plan, Side};
 use parking_lot::Mutex;
 
-use crate::link::Fate;
+use crate::link::{Fate, ship_all_but};
 
 #[derive(Default)]
 pub(crate) struct ReservedTopics(Mutex<Vec<String>>);
@@ -31,17 +31,7 @@ impl ReservedTopics {
         let topics = self.0.lock().clone();
         let is_reserved =
             |stored: &Stored| topics.iter().any(|topic| is_same_topic(topic.as_bytes(), stored.message().name));
-        if !messages.iter().any(is_reserved) {
-            return ship(messages).await;
-        }
-        let others = messages.iter().filter(|stored| !is_reserved(stored));
-        let others: Arc<[_]> = others.map(|stored| Stored::new(&stored.message())).collect();
-        let mut fates = if others.is_empty() { Vec::new() } else { ship(others).await }.into_iter();
-        let refusal = Fate::Refused("its topic is one on which remote control takes orders".into());
-        messages
-            .iter()
-            .map_while(|stored| if is_reserved(stored) { Some(refusal.clone()) } else { fates.next() })
-            .collect()
+        ship_all_but(messages, is_reserved, "its topic is one on which remote control takes orders", ship).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use corelane_core::access::{Grant, Right};
 use corelane_core::translate::binding_key_of;
-use corelane_core::{Protocol, Topology, VhostId};
+use corelane_core::{Message, Protocol, Topology, VhostId};
 
 use crate::plan::ROUTE;
 use crate::{Intake, Mistake, Place, RouteSpec, Rule, Side, Target};
@@ -49,6 +49,12 @@ impl Rights {
     /// For a topic or a filter.
     pub fn may_read_topic(&self, topic: &[u8]) -> bool {
         self.may_bind(&self.mqtt_exchange, &binding_key_of(topic))
+    }
+
+    pub fn may_publish(&mut self, message: &Message<'_>) -> bool {
+        let origin = message.meta.origin;
+        let exchange = if origin == Protocol::Mqtt { self.mqtt_exchange.as_bytes() } else { message.exchange };
+        self.grant.check_publish(exchange, message.name, origin).is_ok()
     }
 
     fn may_bind(&self, exchange: &str, key: &[u8]) -> bool {

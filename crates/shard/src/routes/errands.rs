@@ -28,6 +28,17 @@ pub enum Errand {
     Sample(Arc<Route>),
 }
 
+impl Errand {
+    /// The others move what is on the disk already, so they may use its reserve.
+    fn adds_to_disk(&self) -> bool {
+        match self {
+            Self::Route { is_from_link, .. } => *is_from_link,
+            Self::Sample(route) => route.to.outbox.is_some(),
+            Self::Publish { .. } | Self::SetAside { .. } => false,
+        }
+    }
+}
+
 struct Pending {
     receipts: Receipts<()>,
     accepted: usize,
@@ -56,7 +67,7 @@ impl Shard {
     /// The answer is how many of the messages, counted from the front, are at their destinations or on the disk.
     pub fn run_errand(&mut self, errand: Errand, answer: impl FnOnce(usize) + Send + 'static) {
         let (topology, world) = (&enter(&self.tables).0, &mut self.world);
-        let waits_for_room = matches!(errand, Errand::Route { is_from_link: true, .. }) && !world.hub.has_disk_room();
+        let waits_for_room = errand.adds_to_disk() && !world.hub.has_disk_room();
         let engine = if waits_for_room { None } else { take_engine(&mut world.hub) };
         let Some(mut engine) = engine else { return answer(0) };
         let receipts = world.with_outlets(|hub, outlets| {

@@ -1,0 +1,96 @@
+"""Routes go on after what they stand on has been deleted or changed."""
+
+import json
+
+from support import eventually
+from support.amqp import enqueue, get
+
+IN_PLANT = """
+[route.copy]
+from = { topic = "in", vhost = "plant" }
+to = { topic = "out" }
+
+[route.fan]
+from = { exchange = "amq.fanout", vhost = "plant" }
+to = { topic = "out" }
+"""
+
+
+def route(to, more=""):
+    return f'[route.r]\nfrom = {{ topic = "in" }}\nto = {{ {to} }}\n{more}\n'
+
+
+def test_routes_follow_a_virtual_host_that_is_deleted_and_made_again(routers):
+    router = routers(IN_PLANT)
+    listener = router.subscriber("out")
+    for text in ("first", "second", "third"):
+        router.api.put("vhosts", "plant")
+        router.await_route("copy", "running")
+        router.await_route("fan", "running")
+        for exchange in ("amq.topic", "amq.fanout"):
+            message = {"routing_key": "in", "payload": text, "payload_encoding": "string"}
+            router.api.request("POST", "exchanges", "plant", exchange, "publish", json=message)
+            assert listener.next().payload == text.encode()
+        router.api.delete("vhosts", "plant")
+    assert router.reload(route('topic = "out"'))
+
+
+def test_a_deleted_outbox_comes_back(routers):
+    router = routers(route('queue = "out"'))
+    router.amqp.queue(name="out")
+    router.api.delete("queues", "/", "amq.route.r.outbox")
+    eventually(lambda: router.route("r")["queues"], "the outbox")
+    router.mqtt().publish("in", b"after")
+    assert get(router.channel(), "out").body == b"after"
+
+
+def test_an_unfinished_batch_is_delivered_when_batching_ends(routers):
+    router = routers(route('topic = "out"', 'batch = { max = 9, within = "1h" }'))
+    listener = router.subscriber("out")
+    listener.publish("in", b"1")
+    assert router.reload(route('topic = "out"'))
+    assert listener.next().payload == b"1"
+
+
+def test_a_backlog_that_is_not_json_spoils_no_batch(routers):
+    router = routers(route('queue = "out"'))
+    device = router.mqtt()
+    for payload in (b"1", b"not JSON", b"2"):
+        device.publish("in", payload)
+    assert router.reload(route('queue = "out"', 'batch = { max = 2, within = "100ms" }'))
+    router.amqp.queue(name="out")
+    channel = router.channel()
+    assert [get(channel, "out").body for _ in range(3)] == [b"[1]", b"not JSON", b"[2]"]
+
+
+def test_a_removed_route_returns_what_it_held_of_a_remote_queue(routers):
+    far = routers("")
+    far.amqp.queue(name="jobs")
+    link = f'[link.far]\nurl = "amqp://{far.address("amqp")}"\n'
+    near = routers(link + '[route.r]\nfrom = { link = "far", queue = "jobs" }\nto = { topic = "out" }')
+    near.amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"}, bind=("amq.topic", "out"))
+    enqueue(far.channel(), "jobs", b"the only copy")
+    eventually(lambda: near.route("r")["received"] > 1, "the message to be tried again")
+    assert near.reload(link)
+    assert get(far.channel(), "jobs").body == b"the only copy"
+
+
+def test_samples_leave_the_reserve_of_the_disk_alone(routers):
+    config = """
+    [route.r]
+    from = { signals = ["in.text"], every = "20ms" }
+    to = { queue = "missing" }
+
+    [route.clock]
+    from = { signals = ["in.tick"], every = "20ms" }
+    to = { topic = "ticks", qos = 0 }
+    """
+    router = routers(config, flags=["--disk-limit", "64MiB"])
+    router.mqtt().publish("in", json.dumps({"text": "x" * 500_000, "tick": 1}))
+
+    def space():
+        return router.cli_json("status")["disk"]["space"]
+
+    eventually(lambda: space() in ("full", "exhausted"), "the disk to fill")
+    router.subscriber("ticks").take(100)
+    assert space() == "full"
