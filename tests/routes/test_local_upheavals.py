@@ -94,3 +94,21 @@ def test_samples_leave_the_reserve_of_the_disk_alone(routers):
     eventually(lambda: space() in ("full", "exhausted"), "the disk to fill")
     router.subscriber("ticks").take(100)
     assert space() == "full"
+
+
+def test_a_route_from_a_link_shows_that_a_subscriber_holds_it_back(routers):
+    far = routers("")
+    link = f'[link.far]\nurl = "mqtt://{far.address()}"\n'
+    near = routers(link + '[route.r]\nfrom = { link = "far", topic = "in" }\nto = { topic = "out" }')
+    full = near.amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"}, bind=("amq.topic", "out"))
+    near.await_route("r", "running")
+    far.mqtt().publish("in", b"1")
+    eventually(lambda: "no room" in (near.route("r")["waiting_for"] or ""), "a reason")
+    near.channel().queue_delete(full)
+    near.await_route("r", "running")
+
+
+def test_a_route_shows_that_its_source_queue_is_exclusive(routers):
+    router = routers('[route.r]\nfrom = { queue = "private" }\nto = { topic = "out" }')
+    router.channel().queue_declare("private", exclusive=True)
+    eventually(lambda: "exclusive" in (router.route("r")["waiting_for"] or ""), "a reason")

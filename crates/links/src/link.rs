@@ -2,6 +2,7 @@
 //!
 //! A client is one `async fn run(link: Link)` that never returns. It is dropped when its link changes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use corelane_core::{RouteId, ShardId, Stored};
@@ -10,7 +11,7 @@ use corelane_wire::mqtt::QoS;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub(crate) use crate::health::Health;
-use crate::local::Local;
+use crate::local::{Local, NO_ROOM};
 pub(crate) use corelane_shard::routes::Arrival;
 
 /// Starts the name of a subscription that must leave nothing behind on the remote. No route can have such a name.
@@ -65,7 +66,14 @@ impl Inlet {
     /// makes one call at a time. Gather the next batch while it runs.
     pub async fn submit(&self, arrivals: Vec<Arrival>) {
         let count = arrivals.len() as u64;
-        self.local.route(self.shard, arrivals, true).await;
+        let mut stuck = BTreeSet::new();
+        let tell_stuck = |arrival: &Arrival| {
+            for &route in arrival.routes.iter().filter(|&&route| stuck.insert(route)) {
+                self.health.report_source(route, Some(&NO_ROOM));
+            }
+        };
+        self.local.route(self.shard, arrivals, true, tell_stuck).await;
+        stuck.into_iter().for_each(|route| self.health.report_source(route, None));
         self.health.record().received += count;
     }
 }

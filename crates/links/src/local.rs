@@ -1,6 +1,7 @@
 //! How the thread of the links reaches the shards without blocking.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use corelane_core::{DeliveryId, PipeId, QueueId, QueueSpec, ShardId, Stored, Topology};
 use corelane_io::Operator;
@@ -10,6 +11,10 @@ use corelane_shard::routes::{Arrival, Errand};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::backoff::Backoff;
+
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+pub(crate) const NO_ROOM: &str =
+    "there is no room for its next message (is the disk full, or a queue that it reaches?)";
 
 #[derive(Clone)]
 pub(crate) struct Local {
@@ -27,7 +32,16 @@ impl Local {
     }
 
     /// Takes messages through their routes. It returns when all are at their destinations or on the disk.
-    pub async fn route(&self, shard: ShardId, arrivals: Vec<Arrival>, is_from_link: bool) {
+    ///
+    /// `tell_stuck` hears of a message that keeps being refused.
+    pub async fn route(
+        &self,
+        shard: ShardId,
+        arrivals: Vec<Arrival>,
+        is_from_link: bool,
+        mut tell_stuck: impl FnMut(&Arrival),
+    ) {
+        let mut moved_at = Instant::now();
         let (arrivals, mut first, mut backoff) = (Arc::<[_]>::from(arrivals), 0, Backoff::quick());
         loop {
             let accepted = self.run(shard, Errand::Route { arrivals: arrivals.clone(), first, is_from_link }).await;
@@ -36,6 +50,9 @@ impl Local {
                 return;
             } else if accepted > 0 {
                 backoff.reset();
+                moved_at = Instant::now();
+            } else if moved_at.elapsed() >= STUCK_AFTER {
+                tell_stuck(&arrivals[first]);
             }
             backoff.pause().await;
         }

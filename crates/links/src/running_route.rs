@@ -15,8 +15,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use crate::backoff::Backoff;
 use crate::forwarder::Forwarder;
 use crate::gate::Gate;
-use crate::local::{Local, lack, lack_of};
+use crate::local::{Local, NO_ROOM, find_queue, lack, lack_of};
 use crate::running_link::RunningLink;
+use crate::status::now;
 
 /// What a route takes from a queue at a time. Its rivals there get their turn while it works.
 const PREFETCH: u32 = 1024;
@@ -75,7 +76,10 @@ impl RunningRoute {
     pub fn lack(&self, topology: &Topology) -> Option<String> {
         let route = &*self.route;
         let source = match (&route.spec.from.side, route.rule.intake()) {
-            (Side::Local { vhost }, Intake::Queue(name)) => lack(topology, vhost, Some(name), None),
+            (Side::Local { vhost }, Intake::Queue(name)) => lack(topology, vhost, Some(name), None).or_else(|| {
+                let is_exclusive = find_queue(topology, vhost, name).is_none();
+                is_exclusive.then(|| format!("queue {name:?} is exclusive to a connection"))
+            }),
             (Side::Local { vhost }, Intake::Exchange { name, .. }) => lack(topology, vhost, None, Some(name)),
             _ => lack(topology, &route.home, None, None),
         };
@@ -117,7 +121,7 @@ async fn consume(id: RouteId, route: Arc<Route>, queue: String, gate: Arc<Gate>,
         } {
             let arrive = |(delivery, message)| (delivery, Arrival { routes: smallvec![id], message });
             let (taken, arrivals) = deliveries.into_iter().map(arrive).unzip();
-            local.route(pipe.shard, arrivals, false).await;
+            local.route(pipe.shard, arrivals, false, |_| route.complain(route.tally.of_links(), now(), NO_ROOM)).await;
             pipe.settle(taken, PREFETCH);
             backoff.reset();
         }
