@@ -33,6 +33,11 @@ impl Mark {
     }
 
     #[inline]
+    pub fn to_bytes(self) -> [u8; MARK_BYTES] {
+        self.0
+    }
+
+    #[inline]
     pub fn write(self, trail: &mut Vec<u8>) {
         trail.extend_from_slice(&self.0);
     }

@@ -9,6 +9,6 @@ mod spec;
 mod twin;
 
 pub use plan::{Blueprint, DiscoverySpec, Document, Machine, SECTIONS, Surroundings, key_spelling};
-pub use rule::{Intake, Miss, Outcome, Reading, Rule, Workbench};
+pub use rule::{Intake, Miss, Outcome, Reading, Renaming, Rule, Workbench};
 pub use spec::*;
 pub use twin::{Rights, Sightings, Twin};

@@ -6,6 +6,7 @@ mod json;
 mod naming;
 mod output;
 mod reading;
+mod renaming;
 mod reshape;
 mod signals;
 mod template;
@@ -20,6 +21,7 @@ use self::condition::Condition;
 use self::field::Vocabulary;
 use self::output::Output;
 pub use self::reading::{Reading, Workbench};
+pub use self::renaming::Renaming;
 use self::reshape::Assignments;
 use self::signals::{Latest, Signals};
 use self::wildcards::Wildcards;
@@ -72,6 +74,7 @@ pub struct Rule {
     set: Assignments,
     to: Output,
     otherwise: Option<Output>,
+    renaming: Option<Renaming>,
 }
 
 /// What the name of a message is to the route's source.
@@ -122,6 +125,9 @@ impl Rule {
 
         let reshapes = spec.split || spec.flatten || !set.is_empty() || signals.is_some() || spec.batch.is_some();
         let reads_payload = reshapes || vocabulary.reads_payload;
+        let only_renames = form == Form::Topic && !reads_payload && condition.is_none() && spec.to.priority.is_none();
+        let renaming =
+            to.local_topic().filter(|_| only_renames).and_then(|topic| Renaming::of(topic, &wildcards.named));
         let (splits, flattens) = (spec.split, spec.flatten);
         Ok(Self {
             intake,
@@ -137,11 +143,18 @@ impl Rule {
             set,
             to,
             otherwise,
+            renaming,
         })
     }
 
     pub fn intake(&self) -> &Intake {
         &self.intake
+    }
+
+    /// The short way, if all that the rule does is to give a local topic another name.
+    #[inline]
+    pub fn renaming(&self) -> Option<&Renaming> {
+        self.renaming.as_ref()
     }
 
     /// Whether what goes to `to` has another payload than the source.

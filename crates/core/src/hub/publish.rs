@@ -203,6 +203,9 @@ impl Hub {
     /// For targets of which some are routes, or are on other shards.
     fn spread(&mut self, publish: &Publish<'_>, targets: &mut Vec<Target>, outlets: &mut Outlets<'_>) -> Verdict {
         self.set_routes_aside(targets);
+        if targets.is_empty() {
+            return Verdict { routed: true, ..Verdict::default() };
+        }
         let here = self.local.shard;
         let crosses = targets.iter().any(|target| target.queue.shard != here);
         let ticket = crosses.then(|| publish.ticket.unwrap_or_else(|| self.local.barrier()));

@@ -79,7 +79,7 @@ impl Grammar {
 
 /// A template for one kind of name.
 pub struct Naming {
-    template: Template,
+    pub template: Template,
     grammar: &'static Grammar,
     /// The characters that no single level may have.
     is_special: Box<[bool; 256]>,

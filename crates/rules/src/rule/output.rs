@@ -84,6 +84,11 @@ impl Output {
         Ok(Self { address, naming, grammar, priority, qos: target.qos, retain: target.retain })
     }
 
+    pub fn local_topic(&self) -> Option<&Template> {
+        let naming = self.naming.as_ref().filter(|_| matches!(self.address, Address::Topic { is_local: true }));
+        naming.map(|naming| &naming.template)
+    }
+
     #[inline]
     pub fn send<'a>(
         &'a self,

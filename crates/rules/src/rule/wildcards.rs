@@ -12,7 +12,7 @@ pub struct Wildcard {
     pub name: String,
     pub spans_levels: bool,
     /// Which level of a filter, which wildcard of a binding key, or which group of a pattern it is.
-    position: usize,
+    pub position: usize,
 }
 
 /// What one wildcard stands for.

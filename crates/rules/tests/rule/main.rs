@@ -7,6 +7,7 @@ mod mistakes;
 mod names;
 mod outputs;
 mod payloads;
+mod renaming;
 mod rig;
 mod seeded;
 mod signals;

@@ -31,21 +31,23 @@ impl Marker {
 
     /// The same mark as that of a message which is addressed to this local topic.
     pub(super) fn place_of_topic(&self, vhost: &str, topic: &[u8]) -> Mark {
-        let message = Message::new(Protocol::Mqtt, topic, &[]);
-        place_of(&message, self.seed_of_vhost(vhost), "", &mut Translator::default())
+        place_of_name(topic, self.seed_of_vhost(vhost))
     }
 }
 
 /// The mark of the place that a message is addressed to, on the side with this seed.
 #[inline]
 pub(super) fn place_of(message: &Message<'_>, seed: u64, mqtt_exchange: &str, translator: &mut Translator) -> Mark {
-    let hasher = FixedState::with_seed(seed);
-    let is_topic = message.meta.origin == Protocol::Mqtt || message.exchange == mqtt_exchange.as_bytes();
-    Mark::of_place(if is_topic {
-        hasher.hash_one(translator.topic(message))
+    if message.meta.origin == Protocol::Mqtt || message.exchange == mqtt_exchange.as_bytes() {
+        place_of_name(translator.topic(message), seed)
     } else {
-        hasher.hash_one((message.exchange, message.name))
-    })
+        Mark::of_place(FixedState::with_seed(seed).hash_one((message.exchange, message.name)))
+    }
+}
+
+#[inline]
+pub(super) fn place_of_name(topic: &[u8], seed: u64) -> Mark {
+    Mark::of_place(FixedState::with_seed(seed).hash_one(topic))
 }
 
 /// The same mark as that of a message which is addressed to the queue through the default exchange.

@@ -37,6 +37,7 @@ struct Tools {
     #[expect(clippy::vec_box, reason = "a desk is large, and is taken and put back for each message")]
     desks: Vec<Box<Desk>>,
     translator: Translator,
+    new_name: Vec<u8>,
     /// The rights of routes that were made from afar, by the seed of a side and the name of a route.
     grants: HashMap<(u64, Arc<str>), Grant>,
 }
@@ -53,7 +54,9 @@ impl Detours for Engine {
         let mut passage = Passage::new(&self.takers, &mut self.tools, site);
         passage.publisher = publish.publisher;
         passage.verdict = Verdict { ticket: verdict.ticket.or(publish.ticket), ..*verdict };
-        passage.follow_matched(&publish.message, publish.user);
+        if !passage.follow_renaming(publish.vhost, &publish.message) {
+            passage.follow_matched(&publish.message, publish.user);
+        }
         *verdict = passage.verdict;
     }
 

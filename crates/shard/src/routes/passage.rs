@@ -2,7 +2,9 @@
 
 use corelane_core::access::{Grant, User};
 use corelane_core::trail::{self, Mark};
-use corelane_core::{ConnectionId, DropReason, DropSite, Message, Protocol, Publish, RouteId, Site, Verdict, VhostId};
+use corelane_core::{
+    ConnectionId, DropReason, DropSite, Message, Meta, Protocol, Publish, RouteId, Site, Verdict, VhostId,
+};
 use corelane_mqtt::check_limits;
 use corelane_rules::{Intake, Miss, Outcome, Place, Side};
 
@@ -43,6 +45,33 @@ impl<'a, 'o> Passage<'a, 'o> {
         std::mem::swap(&mut desk.routes, &mut self.site.hub.matched_routes);
         self.follow_at(&mut desk, message, user);
         self.tools.desks.push(desk);
+    }
+
+    /// The short way for a client's message that one route has matched, and only renames. False if it is not that.
+    #[inline]
+    pub fn follow_renaming(&mut self, vhost: VhostId, source: &Message<'_>) -> bool {
+        let (takers, hub) = (self.takers, &mut *self.site.hub);
+        let [id] = hub.matched_routes[..] else { return false };
+        let Some(Taker::Route(route)) = takers.get(&id) else { return false };
+        let is_plain = source.meta.origin == Protocol::Mqtt && source.trail.is_empty();
+        let is_direct = route.to.outbox.is_none() && route.spec.user.is_none();
+        let Some(renaming) = route.rule.renaming().filter(|_| is_plain && is_direct) else { return false };
+        let mut name = std::mem::take(&mut self.tools.new_name);
+        let is_renamed = renaming.rename(source.name, &mut name)
+            && name != source.name
+            && check_limits(&name, &[], &hub.local.node.settings).is_ok();
+        if is_renamed {
+            hub.matched_routes.clear();
+            let counters = route.tally.of_shard(hub.local.shard.index());
+            counters.received.add(1);
+            counters.delivered.add(1);
+            let trail = [route.mark, marker::place_of_name(source.name, route.source_seed)].map(Mark::to_bytes);
+            let (qos, retain) = (route.to.target.qos, route.to.target.retain.unwrap_or(source.meta.retain));
+            let meta = Meta { qos, retain, ..source.meta };
+            self.publish(vhost, &Message { meta, name: &name, trail: trail.as_flattened(), ..*source }, false);
+        }
+        self.tools.new_name = name;
+        is_renamed
     }
 
     pub fn follow(&mut self, routes: &[RouteId], message: &Message<'_>) {
@@ -225,7 +254,7 @@ impl<'a, 'o> Passage<'a, 'o> {
     }
 
     /// Publishes as a client would. If it is `mandatory`, having no destination counts as a refusal.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, vhost: VhostId, message: &Message<'_>, mandatory: bool) {
         let publish = Publish { mandatory, ..self.derived(vhost, message) };
         let Site { hub, topology, outlets } = &mut self.site;
