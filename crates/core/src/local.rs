@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use corelane_store::Space;
 
 use crate::access::PasswordCheck;
@@ -30,6 +31,8 @@ pub struct Local {
     pub ports: Ports,
     pub timers: Timers,
     pub journal: Journal,
+    /// The input that is being read, if it is a large packet with a buffer of its own.
+    pub large_input: Option<Bytes>,
     pub(crate) lanes: Lanes,
     pub(crate) tickets: Tickets,
     pub(crate) pool: Pool,
@@ -57,6 +60,7 @@ impl Local {
             ports: Ports::new(shard, node.settings.output_budget_bytes()),
             timers: Timers::default(),
             journal: Journal::default(),
+            large_input: None,
             lanes: Lanes::new(shard, node.settings.shards),
             tickets: Tickets::default(),
             pool: Pool::new(node.settings.message_budget_bytes()),
@@ -72,6 +76,13 @@ impl Local {
             drop_log: DropLog::default(),
             node,
         }
+    }
+
+    /// A body that fills most of a large input can be shared as it lies.
+    #[inline]
+    pub fn share_body(&self, body: &[u8]) -> Option<Bytes> {
+        let holds_body = |input: &&Bytes| body.len() > input.len() / 2 && input.as_ptr_range().contains(&body.as_ptr());
+        self.large_input.as_ref().filter(holds_body).map(|input| input.slice_ref(body))
     }
 
     /// A ticket that is done when all that this shard has written or sent so far is synced and accepted.

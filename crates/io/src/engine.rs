@@ -33,6 +33,12 @@ pub trait Engine {
     /// The peer has shown a valid certificate with this common name. Called before any input.
     fn handle_certificate(&mut self, _token: Token, _common_name: &[u8]) {}
     fn handle_input(&mut self, token: Token, bytes: &[u8]);
+    /// The part of a large packet that has come. The driver may read into its spare capacity, and then calls
+    /// `handle_appended` in place of `handle_input`.
+    fn large_packet(&mut self, _token: Token) -> Option<&mut Vec<u8>> {
+        None
+    }
+    fn handle_appended(&mut self, _token: Token, _count: usize) {}
     /// A send has finished, and its buffer comes back.
     fn handle_sent(&mut self, token: Token, buffer: OutBuf);
     /// The socket is closed, by either side. It is the last call for a connection that has not moved.

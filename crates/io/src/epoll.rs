@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Waker};
+use rustix::buffer::spare_capacity;
 
 use crate::event_loop::EventLoop;
 use crate::mailbox::Neighbours;
@@ -82,6 +83,10 @@ impl Sockets for Epoll {
 
     fn stream(&mut self, token: Token) -> Option<&mut TcpStream> {
         self.streams.get_mut(token)
+    }
+
+    fn read_into(&mut self, token: Token, packet: &mut Vec<u8>) -> Option<io::Result<usize>> {
+        Some(rustix::io::read(self.streams.get(token)?, spare_capacity(packet)).map_err(io::Error::from))
     }
 
     fn release(&mut self, token: Token) -> Option<std::net::TcpStream> {

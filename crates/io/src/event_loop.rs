@@ -1,7 +1,7 @@
 //! One turn of a shard, the same on every driver: who is read, who is written, and when a connection is over.
 
 use std::collections::VecDeque;
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::mem;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::sockets::{Event, Readiness, Sockets};
 use crate::token_map::TokenMap;
 use crate::{Action, Arrival, Engine, Token};
 
-/// A connection is read once in a turn, so this is also its share of one.
+/// This is also a connection's share of a turn.
 const READ_BUFFER_BYTES: usize = 256 * 1024;
 /// Reading stops here, so that the output is written while it is still in the cache.
 const MAX_READ_BYTES_PER_TURN: usize = 1024 * 1024;
@@ -212,26 +212,32 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
         if !connection.may_read() || connection.last_input_turn == self.turn {
             return 0;
         }
-        let Some(stream) = self.sockets.stream(token) else { return 0 };
-        match stream.read(&mut self.read_buffer).map_err(|error| error.kind()) {
-            Ok(length @ 1..) => {
-                // A short read emptied the socket, which saves the read that would only say so.
-                if length < self.read_buffer.len() && connection.peer == Peer::Open {
-                    connection.input = Input::Drained;
+        let mut read_bytes = 0;
+        loop {
+            match read_once(token, &mut self.sockets, &mut self.engine, &mut self.read_buffer)
+                .map_err(|error| error.kind())
+            {
+                Ok((length @ 1.., room)) => {
+                    connection.last_input_turn = self.turn;
+                    read_bytes += length;
+                    // A short read emptied the socket, which saves the read that would only say so.
+                    if length < room && connection.peer == Peer::Open {
+                        connection.input = Input::Drained;
+                    } else if length == room && read_bytes < READ_BUFFER_BYTES {
+                        continue;
+                    }
                 }
-                connection.last_input_turn = self.turn;
-                self.engine.handle_input(token, &self.read_buffer[..length]);
-                return length;
+                Err(ErrorKind::WouldBlock) if connection.peer != Peer::Dead => connection.input = Input::Drained,
+                Err(ErrorKind::Interrupted) => {}
+                Ok((0, _)) | Err(_) if read_bytes > 0 => {}
+                Ok((0, _)) | Err(_) => {
+                    self.forget(token);
+                    drop(self.sockets.release(token));
+                    self.engine.handle_closed(token);
+                }
             }
-            Err(ErrorKind::WouldBlock) if connection.peer != Peer::Dead => connection.input = Input::Drained,
-            Err(ErrorKind::Interrupted) => {}
-            Ok(0) | Err(_) => {
-                self.forget(token);
-                drop(self.sockets.release(token));
-                self.engine.handle_closed(token);
-            }
+            return read_bytes;
         }
-        0
     }
 
     fn take_actions(&mut self) {
@@ -312,4 +318,28 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
             self.neighbours.mailboxes[shard].post(stream, Arrival::Moved(parcel));
         }
     }
+}
+
+/// Gives the engine one read: straight into a large packet if it is gathering one. Returns how many bytes came, and how
+/// many could have.
+fn read_once(
+    token: Token,
+    sockets: &mut impl Sockets,
+    engine: &mut impl Engine,
+    buffer: &mut [u8],
+) -> io::Result<(usize, usize)> {
+    if let Some(packet) = engine.large_packet(token)
+        && let room = packet.capacity() - packet.len()
+        && let Some(length) = sockets.read_into(token, packet).transpose()?
+    {
+        if length > 0 {
+            engine.handle_appended(token, length);
+        }
+        return Ok((length, room));
+    }
+    let length = sockets.stream(token).ok_or(ErrorKind::NotConnected)?.read(buffer)?;
+    if length > 0 {
+        engine.handle_input(token, &buffer[..length]);
+    }
+    Ok((length, buffer.len()))
 }

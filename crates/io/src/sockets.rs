@@ -37,6 +37,11 @@ pub(crate) trait Sockets {
     /// Hands over what the last wait found.
     fn drain_events(&mut self, handle: impl FnMut(Token, Event<'_>));
 
+    /// Reads into the spare capacity of `packet`. `None` if this driver cannot.
+    fn read_into(&mut self, _token: Token, _packet: &mut Vec<u8>) -> Option<io::Result<usize>> {
+        None
+    }
+
     /// Writes to each socket once, without waiting.
     fn write_batch(&mut self, batch: &mut [Outgoing]) {
         for outgoing in batch {

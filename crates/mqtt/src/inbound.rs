@@ -108,7 +108,8 @@ impl Mqtt {
             return Err(ReasonCode::ReceiveMaximumExceeded.into());
         }
 
-        let mut message = Message::new(Protocol::Mqtt, topic, packet.payload);
+        let shared = local.share_body(packet.payload);
+        let mut message = Message { shared: shared.as_ref(), ..Message::new(Protocol::Mqtt, topic, packet.payload) };
         message.trail = trail;
         message.properties = forward(packet.properties, packet.message_expiry, &mut self.forwarded);
         message.meta.expires_at = packet.message_expiry.map_or(NEVER, |expiry_s| after_seconds(local.now, expiry_s));

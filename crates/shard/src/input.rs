@@ -2,15 +2,22 @@
 
 use std::mem::take;
 
+use bytes::Bytes;
 use corelane_core::{Flow, Skim, Token, Topology};
 
 use crate::output::Action;
-use crate::world::{Phase, World};
+use crate::world::{Connection, Phase, World};
 
 /// The input that may wait before the socket is no longer read.
 const STASH_BYTES: usize = 256 << 10;
 /// What is added to an incomplete packet at least, so that its header is whole after one try.
 const TOP_UP_BYTES: usize = 16;
+/// A packet of this size that arrives in pieces gets a buffer of its own, which its receivers then share.
+const LARGE_PACKET_BYTES: usize = 32 << 10;
+/// Room behind it for the start of the next packet, so that a run of large ones is never copied.
+const NEXT_HEAD_BYTES: usize = 512;
+/// Memory is reserved for no more than this, or eight times what has arrived, whatever a header announces.
+const TRUSTED_BYTES: usize = 512 << 10;
 const MOST_SPARE_STASHES: usize = 32;
 /// Any connection may have this much unread before it logs in. More comes out of a budget that all share.
 const FREE_LOGIN_BYTES: usize = 2048;
@@ -27,6 +34,22 @@ pub(crate) struct Input {
     /// Its share of `World::login_bytes`.
     login_bytes: usize,
     pub is_paused: bool,
+}
+
+impl Input {
+    #[inline]
+    fn add(&mut self, bytes: &[u8]) {
+        self.make_room(bytes.len()).extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn make_room(&mut self, bytes: usize) -> &mut Vec<u8> {
+        let (len, whole) = (self.stash.len(), self.needs + NEXT_HEAD_BYTES);
+        if self.needs >= LARGE_PACKET_BYTES && len + bytes > self.stash.capacity() && len + bytes <= whole {
+            self.stash.reserve_exact(whole.min(TRUSTED_BYTES.max(8 * (len + bytes))) - len);
+        }
+        &mut self.stash
+    }
 }
 
 impl World {
@@ -61,12 +84,20 @@ impl World {
             self.read(token, &mut bytes, topology);
         }
         if !bytes.is_empty() && !self.hub.local.ports.is_closing(token) {
-            if self.input(token).stash.capacity() == 0 {
-                self.input(token).stash = self.spare_stashes.pop().unwrap_or_default();
+            let input = &mut self.connections[token as usize].input;
+            if input.stash.capacity() == 0 && input.needs < LARGE_PACKET_BYTES {
+                input.stash = self.spare_stashes.pop().unwrap_or_default();
             }
-            self.input(token).stash.extend_from_slice(bytes);
+            input.add(bytes);
         }
         self.tend_stash(token, topology);
+    }
+
+    /// The start of a large packet, with room for more of it.
+    pub fn large_packet(&mut self, token: Token) -> Option<&mut Vec<u8>> {
+        let Connection { input, phase, .. } = &self.connections[token as usize];
+        let is_gathering = input.needs >= LARGE_PACKET_BYTES && input.stash.len() < input.needs;
+        (is_gathering && *phase == Phase::Placed && self.may_read(token)).then(|| self.input(token).make_room(1))
     }
 
     /// Goes on with a connection that has stopped waiting.
@@ -101,24 +132,43 @@ impl World {
 
     /// Reads the stash. Only as much of `bytes` is copied as completes its last packet.
     fn read_stash(&mut self, token: Token, bytes: &mut &[u8], topology: &Topology) {
-        let mut stash = take(&mut self.input(token).stash);
-        while !stash.is_empty() && self.may_read(token) {
-            let needs = self.input(token).needs;
-            let added = needs.saturating_sub(stash.len()).max(TOP_UP_BYTES).min(bytes.len());
-            stash.extend_from_slice(&bytes[..added]);
-            let mut rest = &stash[..];
-            if rest.len() >= needs {
-                self.read(token, &mut rest, topology);
+        while !self.input(token).stash.is_empty() && self.may_read(token) {
+            let input = self.input(token);
+            let added = input.needs.saturating_sub(input.stash.len()).max(TOP_UP_BYTES).min(bytes.len());
+            input.add(&bytes[..added]);
+            let len = input.stash.len();
+            let left = if len >= input.needs { self.read_whole_stash(token, topology) } else { len };
+            let input = self.input(token);
+            if left <= added {
+                input.stash.clear();
             }
-            let (left, used) = (rest.len(), stash.len() - rest.len());
             *bytes = &bytes[if left <= added { added - left } else { added }..];
-            stash.drain(..if left <= added { stash.len() } else { used });
-            self.input(token).skimmed = self.input(token).skimmed.saturating_sub(used);
+            input.skimmed = input.skimmed.saturating_sub(len - left);
             if bytes.is_empty() {
                 break;
             }
         }
+    }
+
+    /// Returns how much is left in it.
+    fn read_whole_stash(&mut self, token: Token, topology: &Topology) -> usize {
+        let Input { stash, needs, .. } = self.input(token);
+        let (mut stash, needs) = (take(stash), *needs);
+        if needs >= LARGE_PACKET_BYTES && stash.capacity() <= needs + needs / 4 {
+            let packet = Bytes::from(stash);
+            let mut rest = &packet[..];
+            self.hub.local.large_input = Some(packet.clone());
+            self.read(token, &mut rest, topology);
+            self.hub.local.large_input = None;
+            self.input(token).add(rest);
+            return rest.len();
+        }
+        let mut rest = &stash[..];
+        self.read(token, &mut rest, topology);
+        let left = rest.len();
+        stash.drain(..stash.len() - left);
         self.input(token).stash = stash;
+        left
     }
 
     #[inline]

@@ -78,9 +78,24 @@ impl Shard {
     }
 
     pub fn handle_input(&mut self, token: Token, bytes: &[u8]) {
+        self.take_input(token, bytes, bytes.len());
+    }
+
+    /// The part of a large packet that has come. More input may be appended to it, within its capacity, which saves
+    /// a copy. `handle_appended` must follow that.
+    pub fn large_packet(&mut self, token: Token) -> Option<&mut Vec<u8>> {
+        self.world.large_packet(token)
+    }
+
+    pub fn handle_appended(&mut self, token: Token, count: usize) {
+        self.take_input(token, &[], count);
+    }
+
+    #[inline]
+    fn take_input(&mut self, token: Token, bytes: &[u8], count: usize) {
         let topology = &enter(&self.tables).0;
-        self.world.hub.local.stats.bytes_received.add(bytes.len() as u64);
-        self.world.connections[token as usize].received_bytes += bytes.len() as u64;
+        self.world.hub.local.stats.bytes_received.add(count as u64);
+        self.world.connections[token as usize].received_bytes += count as u64;
         self.world.feed(token, bytes, topology);
         self.world.work(topology);
     }

@@ -1,6 +1,7 @@
 //! Gathering the frames of a publish: in place if they have all come, and else in a draft.
 
 use bytes::Bytes;
+use corelane_core::SHARED_BODY_BYTES;
 use corelane_wire::amqp::protocol::basic;
 use corelane_wire::amqp::{self, ContentHeader, Frame, FrameKind, Method, Publish};
 
@@ -8,8 +9,6 @@ use super::Call;
 use crate::fault::{MethodIds, Outcome, fault};
 
 const PUBLISH: MethodIds = (basic::CLASS_ID, basic::Publish::METHOD_ID);
-/// A larger body takes its buffer with it, which saves a copy.
-const REUSED_BODY_BYTES: usize = 128 << 10;
 const MOST_SPARE_DRAFTS: usize = 64;
 const MOST_SPARE_BYTES: usize = 1 << 20;
 
@@ -44,7 +43,7 @@ impl Draft {
     fn add_to_body(&mut self, chunk: &[u8]) {
         let len = self.body.len() + chunk.len();
         if len > self.body.capacity() {
-            self.body.reserve_exact((2 * len).min(self.body_size) - self.body.len());
+            self.body.reserve_exact((8 * len).min(self.body_size) - self.body.len());
         }
         self.body.extend_from_slice(chunk);
     }
@@ -135,6 +134,10 @@ impl Call<'_, '_> {
                     "expected content header for class 60, got non content header frame instead"
                 ));
             }
+            (false, FrameKind::Body) if draft.body.is_empty() && frame.payload.len() == draft.body_size => {
+                let shared = self.cx.hub.local.share_body(frame.payload);
+                return self.publish_draft(frame.payload, shared.as_ref());
+            }
             (false, FrameKind::Body) if frame.payload.len() <= draft.body_size - draft.body.len() => {
                 draft.add_to_body(frame.payload);
             }
@@ -144,20 +147,21 @@ impl Call<'_, '_> {
             }
         }
         self.client.allowance.take(frame.payload.len())?;
-        let Some(mut draft) = self.channel.draft.take_if(|draft| draft.body.len() == draft.body_size) else {
+        let Some(draft) = self.channel.draft.as_mut().filter(|draft| draft.body.len() == draft.body_size) else {
             return Ok(());
         };
-        self.client.allowance.give_back(draft.len());
-        let outcome = self.publish_draft(&mut draft);
-        self.shared.spare_drafts.give_back(draft);
-        outcome
+        let body = Bytes::from(std::mem::take(&mut draft.body));
+        self.client.allowance.give_back(body.len());
+        self.publish_draft(&body, Some(&body).filter(|body| body.len() >= SHARED_BODY_BYTES))
     }
 
-    fn publish_draft(&mut self, draft: &mut Draft) -> Outcome {
+    fn publish_draft(&mut self, body: &[u8], shared: Option<&Bytes>) -> Outcome {
+        let Some(draft) = self.channel.draft.take() else { return Ok(()) };
+        self.client.allowance.give_back(draft.len());
         let Method::Publish(method) = Method::parse(&draft.method)? else { return Ok(()) };
-        let shared = (draft.body.len() > REUSED_BODY_BYTES).then(|| Bytes::from(std::mem::take(&mut draft.body)));
-        let (header, body) = (ContentHeader::parse(&draft.header)?, shared.as_deref().unwrap_or(&draft.body));
-        self.publish(&Content { method, header, body, shared: shared.as_ref() })
+        let outcome = self.publish(&Content { method, header: ContentHeader::parse(&draft.header)?, body, shared });
+        self.shared.spare_drafts.give_back(draft);
+        outcome
     }
 
     pub(super) fn discard_draft(&mut self) {

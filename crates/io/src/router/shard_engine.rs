@@ -107,6 +107,14 @@ impl Engine for ShardEngine {
         self.shard.handle_input(token, bytes);
     }
 
+    fn large_packet(&mut self, token: Token) -> Option<&mut Vec<u8>> {
+        self.shard.large_packet(token)
+    }
+
+    fn handle_appended(&mut self, token: Token, count: usize) {
+        self.shard.handle_appended(token, count);
+    }
+
     fn handle_sent(&mut self, token: Token, buffer: OutBuf) {
         self.shard.handle_sent(token, buffer);
     }

@@ -292,6 +292,14 @@ impl<E: Engine> Engine for Transports<E> {
     }
 
     #[inline]
+    fn large_packet(&mut self, token: Token) -> Option<&mut Vec<u8>> {
+        self.connections.get(token).is_none().then(|| self.inner.large_packet(token))?
+    }
+
+    fn handle_appended(&mut self, token: Token, count: usize) {
+        self.inner.handle_appended(token, count);
+    }
+
     fn handle_sent(&mut self, token: Token, buffer: OutBuf) {
         let Some(Wrapped { tunnel, socket, .. }) = self.connections.get_mut(token).map(Box::as_mut) else {
             return self.inner.handle_sent(token, buffer);

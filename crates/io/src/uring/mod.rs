@@ -139,6 +139,10 @@ impl Sockets for Uring {
         self.epoll.stream(token)
     }
 
+    fn read_into(&mut self, token: Token, packet: &mut Vec<u8>) -> Option<io::Result<usize>> {
+        self.epoll.read_into(token, packet)
+    }
+
     fn release(&mut self, token: Token) -> Option<std::net::TcpStream> {
         self.stop_read_ahead(token);
         self.receivers.remove(token);
