@@ -164,6 +164,21 @@ class TestSource:
 
         pump_until(lambda: [inbox.pump() for inbox in inboxes], lambda: received() == sent, "every record")
 
+    @pytest.mark.parametrize("is_replaced_at_once", [False, True])
+    def test_a_removed_route_commits_nothing_that_it_held(self, kafka, linked, is_replaced_at_once):
+        kafka.create("events")
+        router = linked(INBOUND.replace('queue = "events"', 'topic = "out"'))
+        router.amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"}, bind=("amq.topic", "out"))
+        inbox = consumer(router)
+        kafka.produce("events", b"held")
+        await_waiting_for(router, "in", "no room")
+        if not is_replaced_at_once:
+            assert router.reload(config(kafka, ""))
+            eventually(lambda: router.link("k")["received"] == 1, "the batch to be given up")
+        assert router.reload(config(kafka, INBOUND.replace("route.in", "route.heir")))
+        kafka.produce("events", b"next")
+        assert bodies(inbox.take(2)) == [b"held", b"next"]
+
     def test_a_reload_adds_a_route_and_repeats_nothing(self, kafka, linked):
         kafka.create("events")
         router = linked(INBOUND)

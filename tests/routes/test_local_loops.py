@@ -130,3 +130,27 @@ def test_a_loop_of_queues_ends_and_keeps_the_message(routers, ends):
     router.amqp.queue(name="rescued")
     assert router.reload(router.config_file.read_text() + rescue)
     assert get(router.channel(), "rescued").body == b"the only copy"
+
+
+def test_a_batch_that_many_routes_feed_is_no_loop(routers):
+    feeders = routes(*((f'topic = "in/{n}"', 'topic = "all"') for n in range(40)))
+    rest = """
+    [route.batch]
+    from = { topic = "all" }
+    batch = { max = 40, within = "1h" }
+    to = { topic = "batches" }
+
+    [route.on]
+    from = { topic = "batches" }
+    to = { topic = "out" }
+
+    [route.back]
+    from = { topic = "out" }
+    to = { topic = "all" }
+    """
+    router = routers(feeders + rest)
+    listener = router.subscriber("out")
+    for n in range(40):
+        listener.publish(f"in/{n}", str(n))
+    assert sorted(json.loads(listener.next().payload)) == list(range(40))
+    eventually(lambda: router.route("batch")["looped"] == 1, "the batch to be stopped on its return")

@@ -1,6 +1,9 @@
 """Routes go on after what they stand on has been deleted or changed."""
 
 import json
+import time
+
+import pytest
 
 from support import eventually
 from support.amqp import enqueue, get
@@ -50,6 +53,41 @@ def test_an_unfinished_batch_is_delivered_when_batching_ends(routers):
     listener.publish("in", b"1")
     assert router.reload(route('topic = "out"'))
     assert listener.next().payload == b"1"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    "before",
+    [
+        route('link = "far"', '[link.far]\nurl = "mqtt://127.0.0.1"\nenabled = false'),
+        route('queue = "missing"'),
+        route('exchange = "missing"'),
+        route('topic = "out"', 'batch = { max = 9, within = "1h" }'),
+        route('queue = "missing"').replace('"in"', '"in", vhost = "plant"'),
+    ],
+    ids=["link", "queue", "exchange", "batch", "vhost"],
+)
+def test_a_backlog_goes_first_to_where_the_route_leads_now(routers, before, restarts):
+    router = routers(before)
+    router.api.put("vhosts", "plant")
+    home = router.route("r")["vhost"]
+    router.amqp.queue(name="seen", bind=("amq.topic", "out"))
+    for text in "12":
+        if home == "/":
+            router.mqtt().publish("in", text)
+        else:
+            message = {"routing_key": "in", "payload": text, "payload_encoding": "string"}
+            router.api.request("POST", "exchanges", home, "amq.topic", "publish", json=message)
+    if restarts:
+        router.configure(route('topic = "out"'))
+        router.restart()
+    else:
+        assert router.reload(route('topic = "out"'))
+    router.mqtt().publish("in", b"3")
+    channel = router.channel()
+    assert [get(channel, "seen").body for _ in range(3)] == [b"1", b"2", b"3"]
+    assert router.api.get("queues", "plant") == []
+    assert "no route empties" not in router.log()
 
 
 def test_a_backlog_that_is_not_json_spoils_no_batch(routers):
@@ -106,6 +144,15 @@ def test_a_route_from_a_link_shows_that_a_subscriber_holds_it_back(routers):
     eventually(lambda: "no room" in (near.route("r")["waiting_for"] or ""), "a reason")
     near.channel().queue_delete(full)
     near.await_route("r", "running")
+
+
+def test_other_subscribers_get_few_copies_while_one_is_full(routers):
+    router = routers('[route.r]\nfrom = { queue = "jobs" }\nto = { topic = "out" }')
+    router.amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"}, bind=("amq.topic", "out"))
+    listener, started = router.subscriber("out"), time.monotonic()
+    enqueue(router.channel(), router.amqp.queue(name="jobs"), b"1")
+    listener.take(5)
+    assert time.monotonic() - started > 3
 
 
 def test_a_route_shows_that_its_source_queue_is_exclusive(routers):

@@ -271,3 +271,30 @@ def test_a_stall_in_the_middle_of_a_backlog_ends_with_no_new_traffic(routers, fa
     receiver.wait(lambda: receiver.inbox and receiver.inbox[-1].payload == sent[-1], "the last message")
     assert list(dict.fromkeys(payloads(receiver.inbox))) == sent
     assert router.route("up")["parked"] == 0
+
+
+def test_on_a_full_disk_the_link_drops_qos_0_and_reads_on(routers, mosquittos):
+    far = mosquittos()
+    router = routers(link(far.port()) + DOWN, flags=["--disk-limit", "16MiB"])
+    hoard = router.amqp.queue(name="hoard", bind=("amq.topic", "down.a"))
+    router.await_link("far", "up")
+    flooder = far.mqtt()
+
+    def flood():
+        publish_all(flooder, "down/a", [bytes(500_000)] * 4, 0)
+        return router.cli_json("status")["drops"].get("no_room")
+
+    eventually(flood, "QoS 0 to be dropped")
+    router.await_log("drops QoS 0")
+    listener = router.subscriber("down/kept")
+    flooder.publish("down/kept", b"QoS 1")
+    router.channel().queue_delete(hoard)
+    assert listener.next().payload == b"QoS 1"
+
+
+def test_a_burst_of_qos_0_loses_nothing(routers, mosquittos):
+    far = mosquittos()
+    router = linked(routers, link(far.port()) + DOWN)
+    queue = router.amqp.queue(bind=("amq.topic", "down.a"))
+    publish_all(far.mqtt(), "down/a", [bytes(200_000)] * 200, 0)
+    eventually(lambda: router.depth(queue) == 200, "the whole burst")

@@ -176,9 +176,13 @@ def test_an_overlay_that_no_longer_fits_does_not_stop_the_router(router):
     router.configure(CONTROL)
     router.restart()
     router.await_log("does not fit")
+    [misfit] = router.cli_json("status")["overlay_misfits"]
+    assert "route.file" in misfit and misfit in router.cli("status").stdout
     assert outputs(router, "new/in") == ["out/new"]
     assert router.reload(FILE_ROUTE)
     assert outputs(router, "file/in", "new/in") == ["out/file"]
+    router.cli("overlay", "clear")
+    assert router.cli_json("status")["overlay_misfits"] == []
 
 
 @pytest.mark.parametrize("scheme", ["mqtt", "amqp"])

@@ -102,7 +102,7 @@ impl Local {
     }
 
     #[inline]
-    pub(crate) fn count_drops(&mut self, reason: DropReason, count: u64, site: DropSite<'_>) {
+    pub fn count_drops(&mut self, reason: DropReason, count: u64, site: DropSite<'_>) {
         if count > 0 {
             self.stats.drops(reason).add(count);
             self.drop_log.note(reason, site, self.now);

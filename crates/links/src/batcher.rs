@@ -1,6 +1,7 @@
 //! Joins the messages that go to one name into JSON arrays.
 
-use corelane_core::{DeliveryId, Message, Meta, NEVER, Protocol, Stored, trail};
+use corelane_core::trail::{self, Mark};
+use corelane_core::{DeliveryId, Message, Meta, NEVER, Protocol, Stored};
 use corelane_rules::Batching;
 use corelane_wire::amqp::Properties;
 use corelane_wire::mqtt::QoS;
@@ -8,6 +9,9 @@ use indexmap::IndexMap;
 use serde::de::IgnoredAny;
 use smallvec::{SmallVec, smallvec};
 use tokio::time::Instant;
+
+/// Marks from further members fill a batch's trail only up to this many, to leave room for the routes after it.
+const MOST_GATHERED_MARKS: usize = 8;
 
 /// A message for the destination, with the deliveries from the outbox that it stands for.
 pub(crate) struct Parcel {
@@ -17,6 +21,7 @@ pub(crate) struct Parcel {
 
 pub(crate) struct Batcher {
     limits: Batching,
+    own_mark: Mark,
     most_bytes: usize,
     /// By name, the oldest first.
     open: IndexMap<Box<[u8]>, Batch>,
@@ -26,15 +31,48 @@ struct Batch {
     due: Instant,
     meta: Meta,
     exchange: Box<[u8]>,
-    trail: Vec<u8>,
+    ancestry: Ancestry,
     members: SmallVec<[DeliveryId; 1]>,
     /// Without its closing bracket.
     body: Vec<u8>,
 }
 
+/// The routes that a batch counts as having passed.
+struct Ancestry {
+    /// Those of the member that has passed the most. So a trail grows with every route, and every loop ends.
+    longest: Vec<Mark>,
+    /// The batching route, and then the first few of any member. They end a loop sooner.
+    gathered: Vec<Mark>,
+}
+
+impl Ancestry {
+    fn add(&mut self, trail: &[u8]) {
+        let routes = || trail::marks(trail).filter(|mark| mark.is_route());
+        if routes().count() > self.longest.len() {
+            self.longest = routes().collect();
+        }
+        for mark in routes() {
+            if self.gathered.len() < MOST_GATHERED_MARKS && !self.gathered.contains(&mark) {
+                self.gathered.push(mark);
+            }
+        }
+    }
+
+    fn into_trail(self) -> Vec<u8> {
+        let (mut marks, mut trail) = (self.longest, Vec::new());
+        for (index, mark) in self.gathered.into_iter().enumerate() {
+            if (index == 0 || marks.len() < MOST_GATHERED_MARKS) && !marks.contains(&mark) {
+                marks.push(mark);
+            }
+        }
+        marks.into_iter().for_each(|mark| mark.write(&mut trail));
+        trail
+    }
+}
+
 impl Batcher {
-    pub fn new(limits: Batching, most_bytes: usize) -> Self {
-        Self { limits, most_bytes, open: IndexMap::new() }
+    pub fn new(limits: Batching, own_mark: Mark, most_bytes: usize) -> Self {
+        Self { limits, own_mark, most_bytes, open: IndexMap::new() }
     }
 
     /// When the oldest batch has waited long enough.
@@ -60,7 +98,9 @@ impl Batcher {
                 parcels.extend(self.close(message.name));
             }
             let index = self.open.get_index_of(message.name).unwrap_or_else(|| {
-                self.open.insert_full(message.name.into(), Batch::new(&message, now + self.limits.within)).0
+                self.open
+                    .insert_full(message.name.into(), Batch::new(&message, self.own_mark, now + self.limits.within))
+                    .0
             });
             self.open[index].add(*id, &message);
             if self.open[index].members.len() >= self.limits.max {
@@ -84,9 +124,10 @@ fn can_be_member(message: &Message<'_>) -> bool {
 }
 
 impl Batch {
-    fn new(first: &Message<'_>, due: Instant) -> Self {
+    fn new(first: &Message<'_>, own_mark: Mark, due: Instant) -> Self {
         let (meta, exchange) = (Meta { expires_at: NEVER, ..first.meta }, first.exchange.into());
-        Self { due, meta, exchange, trail: Vec::new(), members: SmallVec::new(), body: Vec::new() }
+        let ancestry = Ancestry { longest: Vec::new(), gathered: vec![own_mark] };
+        Self { due, meta, exchange, ancestry, members: SmallVec::new(), body: Vec::new() }
     }
 
     fn add(&mut self, id: DeliveryId, message: &Message<'_>) {
@@ -94,11 +135,7 @@ impl Batch {
         self.body.extend_from_slice(message.body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(message.body));
         self.members.push(id);
         self.meta.priority = self.meta.priority.max(message.meta.priority);
-        for mark in trail::marks(message.trail).filter(|mark| mark.is_route()) {
-            if self.trail.len() < trail::MOST_BYTES && trail::marks(&self.trail).all(|known| known != mark) {
-                mark.write(&mut self.trail);
-            }
-        }
+        self.ancestry.add(message.trail);
     }
 
     /// The members' own properties say nothing about the batch, so it has none of them.
@@ -118,7 +155,7 @@ impl Batch {
             meta: self.meta,
             exchange: &self.exchange,
             properties: &properties,
-            trail: &self.trail,
+            trail: &self.ancestry.into_trail(),
             ..Message::new(self.meta.origin, name, &self.body)
         };
         Parcel { members: self.members, message: Stored::new(&message) }

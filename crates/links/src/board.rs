@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use corelane_core::{Query, RouteId, ShardId, Topology};
+use corelane_core::{RouteId, ShardId, Topology};
 use corelane_rules::{Intake, Plan, Side};
 use corelane_shard::Amendment;
 use corelane_shard::routes::{Marker, Route, Taker, Takers, Tally};
 use corelane_wire::mqtt::QoS;
 use tokio::runtime::Handle;
 
+use crate::leftovers::delete_if_empty;
 use crate::link::{Subscription, Wishes};
 use crate::local::Local;
 use crate::running_link::RunningLink;
@@ -146,10 +147,9 @@ impl Board {
                 old.as_ref().map_or_else(|| Arc::new(Tally::new(&node.settings)), |(_, route)| route.tally.clone());
             let route = Route::new(name, spec, tally, &self.marker, &node.settings);
             let mut route = route.map_err(|mistake| format!("route {name:?}: {mistake}"))?;
-            // A route that stops batching may need no outbox, but what waits there must go first.
-            if let Some((_, old)) = old.as_ref().filter(|(_, old)| old.spec.to == spec.to && old.home == route.home) {
-                route.to.outbox = route.to.outbox.or_else(|| old.to.outbox.clone());
-            }
+            // Until the change is in force, the old route can add to an outbox that is empty now.
+            let was_in_use = |outbox: &str| old.as_ref().is_some_and(|(_, old)| old.has_outbox(outbox));
+            route.keep_outboxes(|outbox| was_in_use(outbox) || self.local.has_backlog(outbox));
             // What a link has already taken for the old route goes through the new one.
             let heir =
                 old.filter(|(_, old)| matches!(spec.from.side, Side::Link(_)) && old.spec.from.side == spec.from.side);
@@ -254,14 +254,9 @@ impl Board {
     fn delete_spare_queues(&self) {
         let operator = &self.local.operator;
         for (name, queue) in operator.topology(|topology| self.wiring.spare_queues(topology)) {
-            let is_in_use = self.routes.values().any(|running| running.route.parking == name);
-            let delete = move |shard: &mut corelane_shard::Shard| {
-                let is_empty = shard.hub().load_of(queue).is_none_or(|load| load.ready + load.unacknowledged == 0);
-                if is_empty {
-                    shard.hub_mut().ask(None, queue, Query::Delete { if_unused: false, if_empty: true });
-                }
-                is_empty
-            };
+            let is_in_use =
+                self.routes.values().any(|RunningRoute { route, .. }| route.parking == name || route.has_outbox(&name));
+            let delete = move |shard: &mut corelane_shard::Shard| delete_if_empty(shard, queue);
             if !is_in_use && operator.on_shard(queue.shard, delete) == Some(false) {
                 tracing::warn!("no route empties {name:?} any more (bring the route back, or delete the queue)");
             }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::backoff::Backoff;
 use crate::batcher::{Batcher, Parcel};
 use crate::gate::Gate;
+use crate::leftovers::former_homes;
 use crate::link::{Fate, ship_all_but};
 use crate::local::{Local, Pipe, find_queue, lack_of};
 use crate::running_link::Dock;
@@ -35,12 +36,23 @@ pub(crate) struct Forwarder {
 impl Forwarder {
     pub async fn run(self) {
         let Some(outbox) = &self.exit().outbox else { return };
+        for vhost in self.local.operator.topology(|topology| former_homes(&self.route, outbox, topology)) {
+            tokio::select! {
+                () = self.serve(&vhost, outbox) => return,
+                () = self.local.retire(&vhost, outbox) => {}
+            }
+        }
+        self.serve(&self.route.home, outbox).await;
+    }
+
+    /// Returns when the router is stopping.
+    async fn serve(&self, vhost: &str, outbox: &str) {
         let mut backoff = Backoff::quick();
         loop {
             self.until_reachable().await;
             // A destination that has just been full is tried gently, since what overtakes a refused message is out of order.
             let window = self.next_window(16);
-            let Some(pipe) = self.local.open_pipe(&self.route.home, outbox, window).await else { return };
+            let Some(pipe) = self.local.open_pipe(vhost, outbox, window).await else { return };
             let stall = self.drain(pipe, window, &mut backoff).await;
             self.gate.set_stall(self.is_otherwise, stall);
             backoff.pause().await;
@@ -53,7 +65,7 @@ impl Forwarder {
 
     fn batcher(&self) -> Option<Batcher> {
         let limits = self.route.spec.batch.filter(|_| !self.is_otherwise)?;
-        Some(Batcher::new(limits, self.local.operator.node().settings.max_message_bytes))
+        Some(Batcher::new(limits, self.route.mark, self.local.operator.node().settings.max_message_bytes))
     }
 
     fn next_window(&self, window: u32) -> u32 {
@@ -140,19 +152,21 @@ impl Forwarder {
         let (target, message) = (&self.exit().target, stored.message());
         let mqtt_exchange = &self.local.operator.node().settings.mqtt_exchange;
         let is_amqp = message.meta.origin == Protocol::Amqp;
-        let (exchange, queue) = match &target.place {
+        let (exchange, name) = match &target.place {
             Place::Queue(name) => ("", Some(name.as_bytes())),
+            // A template with variables would need the message as its source had it.
+            Place::Topic(Some(topic)) if self.dock.is_none() && !topic.contains('$') => return on_topic(stored, topic),
             Place::Exchange { name, .. } => (name.as_str(), None),
             Place::Topic(_) if is_amqp && self.dock.is_none() => (mqtt_exchange.as_str(), None),
             _ => return stored,
         };
-        if is_amqp && message.exchange == exchange.as_bytes() && queue.is_none_or(|queue| queue == message.name) {
+        if is_amqp && message.exchange == exchange.as_bytes() && name.is_none_or(|name| name == message.name) {
             return stored;
         }
         let mut translator = Translator::default();
         let mut message = translator.for_amqp(&message, &[]);
         message.meta.retain = false;
-        Stored::new(&Message { exchange: exchange.as_bytes(), name: queue.unwrap_or(message.name), ..message })
+        Stored::new(&Message { exchange: exchange.as_bytes(), name: name.unwrap_or(message.name), ..message })
     }
 
     async fn send(&self, messages: Arc<[Stored]>, pipe: &Pipe) -> Vec<Fate> {
@@ -206,4 +220,15 @@ impl Forwarder {
         self.local.add_queue(&route.home, &route.parking).await;
         self.local.run(pipe.shard, errand(false)).await == 1
     }
+}
+
+fn on_topic(stored: Stored, topic: &str) -> Stored {
+    let (mut message, mut translator) = (stored.message(), Translator::default());
+    if message.meta.origin == Protocol::Amqp {
+        message.properties = translator.for_mqtt_5(&message).1;
+        message.meta.origin = Protocol::Mqtt;
+    } else if message.name == topic.as_bytes() {
+        return stored;
+    }
+    Stored::new(&Message { exchange: &[], name: topic.as_bytes(), ..message })
 }

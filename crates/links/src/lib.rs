@@ -10,6 +10,7 @@ mod gate;
 mod health;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod leftovers;
 mod link;
 mod local;
 mod mqtt;

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use corelane_core::{RouteId, ShardId, Stored};
+use corelane_core::{DropReason, DropSite, RouteId, ShardId, Stored};
 use corelane_rules::{Intake, LinkSpec, Place};
 use corelane_wire::mqtt::QoS;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -75,6 +75,20 @@ impl Inlet {
         self.local.route(self.shard, arrivals, true, tell_stuck).await;
         stuck.into_iter().for_each(|route| self.health.report_source(route, None));
         self.health.record().received += count;
+    }
+
+    /// Counts messages that the link has dropped for want of room. `topic` is that of one of them.
+    pub fn count_dropped(&self, link_name: Arc<str>, count: u64, topic: Vec<u8>) {
+        let operator = &self.local.operator;
+        let vhost = operator.topology(|topology| {
+            let of_mqtt = topology.find_vhost(operator.node().settings.mqtt_vhost.as_bytes());
+            of_mqtt.or_else(|| topology.vhosts().next().map(|(id, _)| id))
+        });
+        let Some(vhost) = vhost else { return };
+        operator.tell_shard(self.shard, move |shard| {
+            let site = DropSite { vhost, topic: &topic, destination: link_name.as_bytes() };
+            shard.hub_mut().local.count_drops(DropReason::NoRoom, count, site);
+        });
     }
 }
 

@@ -42,7 +42,7 @@ impl Local {
         mut tell_stuck: impl FnMut(&Arrival),
     ) {
         let mut moved_at = Instant::now();
-        let (arrivals, mut first, mut backoff) = (Arc::<[_]>::from(arrivals), 0, Backoff::quick());
+        let (arrivals, mut first, mut backoff) = (Arc::<[_]>::from(arrivals), 0, Backoff::steep());
         loop {
             let accepted = self.run(shard, Errand::Route { arrivals: arrivals.clone(), first, is_from_link }).await;
             first += accepted;

@@ -45,7 +45,7 @@ impl Board {
         }
         let backlog_of = |name: &String| backlogs.get(&Side::Link(name.clone())).copied().unwrap_or(0);
         let links = self.links.iter().map(|(name, link)| link_status(name, link, backlog_of(name))).collect();
-        Status { links, routes, overlay: None }
+        Status { links, routes, ..Status::default() }
     }
 
     /// What a route waits for, apart from things to be declared here.

@@ -9,6 +9,8 @@ pub struct Status {
     pub routes: Vec<RouteStatus>,
     /// The merge patch that remote control has laid over the file, without secrets.
     pub overlay: Option<serde_json::Value>,
+    /// Why parts of the stored overlay are not in force.
+    pub overlay_misfits: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -111,6 +111,7 @@ fn a_mistake_in_a_link_has_its_cure() {
         (json!({ "url": "mqtt://h", "URL": "mqtt://i" }), "twice"),
         (json!({ "url": "amqp://h", "vhost": "v" }), "amqp://host/vhost"),
         (json!({ "url": "kafka://u:p@h" }), "add sasl"),
+        (json!({ "url": "kafka://h", "tls": { "server_name": "n" } }), "the name that it advertises"),
         (json!({ "url": "kafka://u@h", "sasl": "PLAIN" }), "add `password`"),
         (json!({ "url": "kafka://h", "compression": "zip" }), "choose from none, gzip"),
     ] {

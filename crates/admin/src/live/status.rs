@@ -48,6 +48,7 @@ pub async fn show(caller: Caller, State(api): State<Api>) -> ApiResult<Json<Valu
             "links": routing.links,
             "routes": routing.routes,
             "overlay": routing.overlay,
+            "overlay_misfits": routing.overlay_misfits,
         })))
     })
     .await

@@ -42,6 +42,9 @@ pub fn print_status(status: &Value) -> Result<()> {
     let columns = ["state", "from", "to", "received", "delivered", "filtered", "failed", "parked", "looped", "backlog"];
     let routes: Vec<_> = items(&status["routes"]).iter().map(with_backlog).collect();
     print_section("route", &routes, &columns)?;
+    for misfit in items(&status["overlay_misfits"]) {
+        print_line(&format!("! left out of the overlay, as it does not fit the file: {}", plain(misfit)))?;
+    }
     if status["overlay"].is_null() {
         return Ok(());
     }

@@ -115,9 +115,6 @@ fn set_tls(config: &mut ClientConfig, tls: &TlsSpec, link: &str) {
         config.set("ssl.certificate.location", certificate.to_string_lossy());
         config.set("ssl.key.location", key.to_string_lossy());
     }
-    if tls.server_name.is_some() {
-        tracing::warn!("link {link:?} ignores `server_name`: each Kafka broker must prove the name that it advertises");
-    }
     if !tls.verify {
         tracing::warn!("link {link:?} has `verify = false`, so anyone can pose as its brokers");
         config.set("enable.ssl.certificate.verification", "false");

@@ -17,7 +17,7 @@ use super::catalog::Catalog;
 use super::config::Settings;
 use super::member::Member;
 use super::record::Reader;
-use super::selection::Selection;
+use super::selection::{Selection, Topic};
 use super::start::{self, Starts};
 use crate::link::{Arrival, Health, Wishes};
 
@@ -94,7 +94,7 @@ impl Source {
         wanted.map(|(name, _)| name.clone()).collect()
     }
 
-    /// Returns when there is nothing left to subscribe to.
+    /// Returns when there is nothing left to subscribe to, or when a new member must read from the committed offsets.
     fn consume(&mut self, mut member: Member) -> Result<(), String> {
         let (mut is_outdated, mut last_trouble) = (true, None);
         let mut fetched = Vec::new();
@@ -111,7 +111,9 @@ impl Source {
             }
             if !fetched.is_empty() {
                 member.standing().trouble = None;
-                self.hand_over(&member, fetched).map_err(text)?;
+                if !self.hand_over(&member, fetched).map_err(text)? {
+                    break;
+                }
             }
             self.take_up_grant(&member).map_err(text)?;
 
@@ -164,7 +166,8 @@ impl Source {
         fetched
     }
 
-    fn hand_over(&self, member: &Member, fetched: Vec<Fetched>) -> KafkaResult<()> {
+    /// False if the member has read past records that no route may have taken.
+    fn hand_over(&self, member: &Member, fetched: Vec<Fetched>) -> KafkaResult<bool> {
         let mut arrivals = Vec::with_capacity(fetched.len());
         let mut ends = HashMap::new();
         for Fetched { partition, offset, message } in fetched {
@@ -177,8 +180,11 @@ impl Source {
         }
         let generation = member.standing().generation;
         if arrivals.is_empty() || !self.submit(member, arrivals)? || member.standing().generation != generation {
-            return Ok(());
+            return Ok(true);
         }
+        let count = ends.len();
+        ends.retain(|_, (_, topic)| self.has_a_route_left(topic));
+        let is_all_taken = ends.len() == count;
         let mut offsets = TopicPartitionList::new();
         for (partition, (end, topic)) in ends {
             start::add_offset(&mut offsets, partition, end, topic)?;
@@ -187,7 +193,13 @@ impl Source {
         if let Err(error) = member.consumer.store_offsets(&offsets) {
             tracing::debug!(link = %self.settings.link, "offsets are not stored: {error}");
         }
-        Ok(())
+        Ok(is_all_taken)
+    }
+
+    /// The wishes lose a route before the shards do, so one that is still there has had all that was submitted.
+    fn has_a_route_left(&self, topic: &Topic) -> bool {
+        let is_link_kept = self.wishes.has_changed().is_ok();
+        is_link_kept && self.wishes.borrow().subscriptions.iter().any(|wanted| topic.routes.contains(&wanted.route))
     }
 
     /// False if the link has been dropped.

@@ -77,6 +77,7 @@ impl<'a> Connection<'a> {
         let mut alarm = pin!(sleep_until(self.now));
         loop {
             self.poll_output();
+            self.session.inbound.begin_submission();
             let deadline = self.deadline();
             if deadline < alarm.deadline() || alarm.is_elapsed() {
                 alarm.as_mut().reset(deadline);
@@ -109,7 +110,8 @@ impl<'a> Connection<'a> {
 
     fn deadline(&self) -> Instant {
         let trial = self.outbound.deadline(&self.session.suspicion, self.now);
-        let others = [self.settles_by, self.session.subscriptions.deadline(), trial];
+        let others =
+            [self.settles_by, self.session.subscriptions.deadline(), self.session.inbound.deadline(self.now), trial];
         others.into_iter().flatten().fold(self.keepalive.deadline(), Instant::min)
     }
 
@@ -139,6 +141,7 @@ impl<'a> Connection<'a> {
         while let Some((first_byte, body)) = self.socket.take_packet()? {
             self.handle_packet(ServerPacket::parse(self.terms.version, first_byte, &body)?)?;
         }
+        self.session.inbound.count_dropped();
         Ok(())
     }
 

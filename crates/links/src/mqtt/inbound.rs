@@ -5,9 +5,11 @@ use std::future::pending;
 use std::hash::BuildHasher;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use corelane_core::{Message, NEVER, Protocol, RouteId, Stored, trail};
 use corelane_wire::mqtt::{self, Property, Publish, QoS, ReasonCode, Version};
@@ -20,6 +22,10 @@ use crate::status;
 /// the answers to the link's own messages still get through.
 const MOST_WAITING_BYTES: usize = 16 << 20;
 
+/// No window bounds QoS 0. Once the router has kept a batch waiting this long, what does not fit is dropped and the
+/// socket is read again, because the answers in it may be what frees the disk.
+const QOS_0_PATIENCE: Duration = Duration::from_secs(5);
+
 const MOST_IN_BATCH: usize = 1024;
 
 pub(super) struct Inbound {
@@ -29,6 +35,11 @@ pub(super) struct Inbound {
     waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
     submission: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    /// When the submission will have taken too long.
+    overdue_at: Option<Instant>,
+    /// How many messages have been dropped and not yet counted, and the topic of the first.
+    dropped: Option<(u64, Vec<u8>)>,
+    has_warned_of_drops: bool,
     /// What is due when the submission is done.
     receipts: Vec<Receipt>,
     /// The digests of the QoS 2 messages that the remote has not released. A remote that has lost its state may use an
@@ -65,6 +76,9 @@ impl Inbound {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             submission: None,
+            overdue_at: None,
+            dropped: None,
+            has_warned_of_drops: false,
             receipts: Vec::new(),
             unreleased: HashMap::default(),
             has_warned: false,
@@ -73,8 +87,30 @@ impl Inbound {
         }
     }
 
+    /// While QoS 0 is dropped, the other messages have as much room again.
     pub fn has_room(&self) -> bool {
-        self.waiting_bytes < MOST_WAITING_BYTES
+        !self.is_full() || (self.is_overdue() && self.waiting_bytes < 2 * MOST_WAITING_BYTES)
+    }
+
+    /// When [`has_room`](Self::has_room) changes by itself.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        self.overdue_at.filter(|&at| self.is_full() && now < at)
+    }
+
+    fn is_full(&self) -> bool {
+        self.waiting_bytes >= MOST_WAITING_BYTES
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.overdue_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    pub fn count_dropped(&mut self) {
+        let Some((count, topic)) = self.dropped.take() else { return };
+        if !std::mem::replace(&mut self.has_warned_of_drops, true) {
+            tracing::warn!("link {:?} drops QoS 0 messages until the router has room again", self.link_name);
+        }
+        self.inlet.count_dropped(self.link_name.clone(), count, topic);
     }
 
     /// What came on an earlier connection still goes to the router, but its packet ids mean nothing now.
@@ -97,6 +133,10 @@ impl Inbound {
 
     /// `trail` is the one that came outside of the properties, if any did.
     pub fn take(&mut self, publish: &Publish<'_>, trail: &[u8], routes: SmallVec<[RouteId; 2]>) {
+        if publish.qos == QoS::AtMostOnce && self.is_full() && self.is_overdue() {
+            self.dropped.get_or_insert_with(|| (0, publish.topic.into())).0 += 1;
+            return;
+        }
         let mut message = Message::new(Protocol::Mqtt, publish.topic, publish.payload);
         (message.meta.qos, message.meta.retain) = (publish.qos, publish.retain);
         message.meta.expires_at =
@@ -111,7 +151,9 @@ impl Inbound {
 
     /// Acknowledges a message in its turn, and does nothing else with it.
     pub fn ignore(&mut self, qos: QoS, packet_id: u16) {
-        self.push(None, qos, packet_id);
+        if qos != QoS::AtMostOnce {
+            self.push(None, qos, packet_id);
+        }
     }
 
     pub fn ignore_illegal(&mut self, qos: QoS, packet_id: u16, error: mqtt::Error) {
@@ -129,12 +171,10 @@ impl Inbound {
     /// Returns when the router has taken a batch, and [`write_receipts`](Self::write_receipts) is due. It may be
     /// cancelled.
     pub async fn submit(&mut self) {
-        if self.submission.is_none() && !self.waiting.is_empty() {
-            self.begin_submission();
-        }
+        self.begin_submission();
         let Some(submission) = &mut self.submission else { return pending().await };
         submission.await;
-        self.submission = None;
+        (self.submission, self.overdue_at) = (None, None);
     }
 
     pub fn write_receipts(&mut self, out: &mut Vec<u8>) {
@@ -168,7 +208,11 @@ impl Inbound {
         self.waiting.push_back(waiting);
     }
 
-    fn begin_submission(&mut self) {
+    /// Does nothing while the last one lasts.
+    pub fn begin_submission(&mut self) {
+        if self.submission.is_some() || self.waiting.is_empty() {
+            return;
+        }
         let count = self.waiting.len().min(MOST_IN_BATCH);
         let (mut arrivals, inlet) = (Vec::with_capacity(count), self.inlet.clone());
         for waiting in self.waiting.drain(..count) {
@@ -178,7 +222,9 @@ impl Inbound {
         }
         if self.waiting.is_empty() {
             self.waiting.shrink_to(MOST_IN_BATCH);
+            self.has_warned_of_drops = false;
         }
+        self.overdue_at = Some(Instant::now() + QOS_0_PATIENCE);
         self.submission = Some(Box::pin(async move {
             if !arrivals.is_empty() {
                 inlet.submit(arrivals).await;

@@ -39,6 +39,8 @@ struct Shared {
 
 struct State {
     twin: Twin,
+    /// Why the twin lacks parts of the stored overlay.
+    misfits: Vec<String>,
     session: Option<Session>,
     is_stopped: bool,
 }
@@ -53,7 +55,8 @@ impl Director {
         let switchboard =
             Switchboard::new(operator.clone()).map_err(|cause| format!("cannot start the routes: {cause}"))?;
         let file = Arc::new(blueprint);
-        let state = Mutex::new(State { twin: Twin::without_overlay(file.clone()), session: None, is_stopped: false });
+        let twin = Twin::without_overlay(file.clone());
+        let state = Mutex::new(State { twin, misfits: Vec::new(), session: None, is_stopped: false });
         let director = Self(Arc::new(Shared { operator, switchboard, reload_file: Box::new(reload_file), state }));
         director.adopt(file)?;
         Ok(director)
@@ -69,8 +72,10 @@ impl Director {
     }
 
     pub fn status(&self) -> Status {
-        let overlay = self.0.state.lock().twin.shown_overlay();
-        Status { overlay: overlay.map(Value::Object), ..self.0.switchboard.status() }
+        let state = self.0.state.lock();
+        let (overlay, overlay_misfits) = (state.twin.shown_overlay().map(Value::Object), state.misfits.clone());
+        drop(state);
+        Status { overlay, overlay_misfits, ..self.0.switchboard.status() }
     }
 
     /// Goes back to what the file says. False if there was no overlay.
@@ -100,16 +105,19 @@ impl Director {
         // It listens before its link connects, because the remote may be holding a patch.
         let opened = control.filter(|_| !is_same_session).map(|spec| Session::open(self, spec)).transpose()?;
 
-        let mut twin = self.restore(&file);
+        let (mut twin, mut misfits) = self.restore(&file);
         if let Err(cause) = self.0.switchboard.apply(twin.plan()) {
             if twin.overlay().is_empty() {
                 return Err(cause);
             }
             twin = Twin::without_overlay(file);
             self.0.switchboard.apply(twin.plan())?;
-            warn_of_misfit(&cause);
+            misfits.push(cause);
         }
-        state.twin = twin;
+        for cause in &misfits {
+            tracing::warn!(cause, "leaving out what does not fit the file from the overlay of remote control");
+        }
+        (state.twin, state.misfits) = (twin, misfits);
         // A new session on a link reports when it hears that the link is up.
         let reports_by_itself = opened.as_ref().is_some_and(|session| matches!(session.spec().side, Side::Link(_)));
         if !is_same_session {
@@ -122,12 +130,11 @@ impl Director {
     }
 
     /// What does not fit stays in the store, so that undoing a change of the file brings it back.
-    fn restore(&self, file: &Arc<Blueprint>) -> Twin {
+    fn restore(&self, file: &Arc<Blueprint>) -> (Twin, Vec<String>) {
         let stored = self.stored_overlay().map(|bytes| serde_json::from_slice(&bytes)).transpose();
-        let stored = stored.inspect_err(|_| warn_of_misfit(&"it cannot be read")).unwrap_or_default();
+        let Ok(stored) = stored else { return (Twin::without_overlay(file.clone()), vec!["it cannot be read".into()]) };
         let (twin, misfits) = Twin::restore(file.clone(), stored.unwrap_or_default());
-        misfits.iter().for_each(|misfit| warn_of_misfit(misfit));
-        twin
+        (twin, misfits.iter().map(Mistake::to_string).collect())
     }
 
     fn patch(&self, patch: Document) -> Result<(), String> {
@@ -157,7 +164,7 @@ impl Director {
         if let Err(cause) = self.0.switchboard.apply(twin.plan()) {
             return self.store_overlay(before).and(Err(cause));
         }
-        state.twin = twin;
+        (state.twin, state.misfits) = (twin, Vec::new());
         state.report();
         Ok(())
     }
@@ -192,11 +199,6 @@ fn warn_of_missing_logins(plan: &Plan) {
             tracing::warn!("link {name:?} has `sasl` but no login in the file (add `username` and `password`)");
         }
     }
-}
-
-fn warn_of_misfit(cause: &dyn fmt::Display) {
-    let cause = cause.to_string();
-    tracing::warn!(cause, "leaving out what does not fit the file from the overlay of remote control");
 }
 
 fn tell(mistakes: &[Mistake]) -> String {

@@ -116,6 +116,9 @@ fn tls(link: &Table<'_>, address: &Address) -> Result<Option<TlsSpec>, Mistake> 
     if !address.is_secure && address.wire != Wire::Kafka {
         return Err(entry.mistake(format!("{scheme}:// means no TLS (start the URL with {scheme}s://)")));
     }
+    if address.wire == Wire::Kafka {
+        table.forbid(&["server_name"], "each Kafka broker must prove the name that it advertises (remove this key)")?;
+    }
     let path = |key| table.read(key, |entry| entry.filled_text().map(PathBuf::from));
     let identity = match (path("cert")?, path("key")?) {
         (None, None) => None,

@@ -10,6 +10,9 @@ use parking_lot::Mutex;
 
 use super::Marker;
 
+const OUTBOX: &str = "outbox";
+const OTHERWISE: &str = "otherwise";
+
 /// What a subscription in the trie, or on a link, leads to.
 #[derive(Clone)]
 pub enum Taker {
@@ -31,7 +34,7 @@ pub struct Route {
     /// For what can go nowhere else, and must not be lost.
     pub parking: String,
     pub tally: Arc<Tally>,
-    pub(super) mark: Mark,
+    pub mark: Mark,
     pub(super) source_seed: u64,
 }
 
@@ -67,13 +70,26 @@ impl Route {
             spec: spec.clone(),
             rule: Arc::new(Rule::compile(spec)?),
             home: home.clone(),
-            to: exit(&spec.to, "outbox", spec.batch.is_some()),
-            otherwise: spec.otherwise.as_ref().map(|target| exit(target, "otherwise", false)),
+            to: exit(&spec.to, OUTBOX, spec.batch.is_some()),
+            otherwise: spec.otherwise.as_ref().map(|target| exit(target, OTHERWISE, false)),
             parking: queue_name(name, "parked"),
             tally,
             mark: Mark::of_route(marker.0.hash_one(name)),
             source_seed: marker.seed_of(&spec.from.side),
         })
+    }
+
+    /// Gives an exit that needs no outbox one all the same, if messages in a queue of that name must go first.
+    pub fn keep_outboxes(&mut self, has_backlog: impl Fn(&str) -> bool) {
+        for (exit, role) in [&mut self.to].into_iter().chain(&mut self.otherwise).zip([OUTBOX, OTHERWISE]) {
+            if exit.outbox.is_none() {
+                exit.outbox = Some(queue_name(&self.name, role)).filter(|name| has_backlog(name));
+            }
+        }
+    }
+
+    pub fn has_outbox(&self, name: &str) -> bool {
+        self.exits().any(|exit| exit.outbox.as_deref() == Some(name))
     }
 
     pub fn exits(&self) -> impl Iterator<Item = &Exit> {
