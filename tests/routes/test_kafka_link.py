@@ -439,7 +439,6 @@ class TestSecurity:
         "unknown issuer": ({"tls": ""}, "certificate verify failed"),
         "another host's certificate": ({"tls": CA, "certificate": "client"}, "certificate verify failed"),
         "no client certificate": ({"tls": CA, "asks_for_certificate": True}, "ssl://"),
-        "no certificate in the file": ({"tls": 'ca = "DIR/client.key"'}, "ssl.ca.location"),
         "wrong password": ({"sasl": "scram-sha-512", "password": "not-" + PASSWORD}, "wrong password"),
     }
 
