@@ -57,8 +57,14 @@ impl Api {
                 ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed")
             })
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-            .layer(middleware::from_fn(visitor::guard))
-            .layer(middleware::from_fn(request::keep_connection_usable))
             .with_state(self)
     }
+}
+
+/// Adds what a request from the network must pass, and a call through the portal has passed already.
+pub fn guarded(routes: Router) -> Router {
+    routes
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn(visitor::guard))
+        .layer(middleware::from_fn(request::keep_connection_usable))
 }

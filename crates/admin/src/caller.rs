@@ -107,24 +107,35 @@ impl FromRequestParts<Api> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> ApiResult<Self> {
-        let failed = || ApiError::login_failed("Not_Authorized");
+        // Only the portal adds this extension.
+        if let Some(caller) = parts.extensions.get::<Self>() {
+            return Ok(caller.clone());
+        }
         let (name, password) = basic_credentials(parts).ok_or_else(failed)?;
         let visitor = *parts.extensions.get::<Visitor>().ok_or_else(failed)?;
-        let turn = if api.operator.is_login_slow(&name, &password) { Some(login_turn(&name).await?) } else { None };
-        let user = api.blocking(move |operator| {
-            let _turn = turn;
-            operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
-                tracing::warn!(user = ?name, peer = %visitor.address, "refused an HTTP login: {denial}");
-                match denial {
-                    Denial::NotLocal => ApiError::login_failed("User can only log in via localhost"),
-                    _ => failed(),
-                }
-            })
-        });
-        let caller = Self { user: user.await? };
-        caller.require(Tag::Management)?;
-        Ok(caller)
+        log_in(api, name, password, visitor).await
     }
+}
+
+fn failed() -> ApiError {
+    ApiError::login_failed("Not_Authorized")
+}
+
+pub async fn log_in(api: &Api, name: String, password: Vec<u8>, visitor: Visitor) -> ApiResult<Caller> {
+    let turn = if api.operator.is_login_slow(&name, &password) { Some(login_turn(&name).await?) } else { None };
+    let user = api.blocking(move |operator| {
+        let _turn = turn;
+        operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
+            tracing::warn!(user = ?name, peer = %visitor.address, "refused an HTTP login: {denial}");
+            match denial {
+                Denial::NotLocal => ApiError::login_failed("User can only log in via localhost"),
+                _ => failed(),
+            }
+        })
+    });
+    let caller = Caller { user: user.await? };
+    caller.require(Tag::Management)?;
+    Ok(caller)
 }
 
 async fn login_turn(user: &str) -> ApiResult<SemaphorePermit<'static>> {

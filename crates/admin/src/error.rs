@@ -21,6 +21,14 @@ impl ApiError {
         Self { status, error, reason: reason.to_string() }
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
     pub fn bad_request(reason: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
     }

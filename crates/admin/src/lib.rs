@@ -2,7 +2,7 @@
 //!
 //! `server` accepts, `visitor` judges where a request comes from, and `caller` who sent it. Then `resources` answers
 //! for what is declared, and `live` for what is happening. The router is reached only through its `Operator`, and
-//! links and routes through their `Director`.
+//! links and routes through their `Director`. The console's pages share the server, and call the API through a `portal`.
 
 mod amqp_client;
 mod api;
@@ -14,6 +14,7 @@ mod fields;
 mod form;
 mod listing;
 mod live;
+mod portal;
 mod request;
 mod resources;
 mod server;
@@ -21,4 +22,9 @@ mod sessions;
 mod visitor;
 
 pub use api::Options;
+pub use caller::{Caller, Tag};
+pub use error::ApiError;
+pub use portal::{Login, Portal};
+pub use request::Upload;
 pub use server::{Handle, HttpListener, start};
+pub use visitor::Visitor;

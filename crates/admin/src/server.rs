@@ -19,7 +19,8 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::api::{Api, Options};
+use crate::api::{Api, Options, guarded};
+use crate::portal::Portal;
 use crate::visitor::Visitor;
 
 /// For each listener. Further connections wait in the kernel.
@@ -53,13 +54,26 @@ impl Handle {
     }
 }
 
-pub fn start(operator: Operator, listeners: Vec<HttpListener>, options: Options) -> io::Result<Handle> {
+#[derive(Clone)]
+struct Routes {
+    api: Router,
+    pages: Router,
+}
+
+/// `pages` answers every path that is not the API's.
+pub fn start(
+    operator: Operator,
+    listeners: Vec<HttpListener>,
+    options: Options,
+    pages: impl FnOnce(Portal) -> Router,
+) -> io::Result<Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_name("http-work")
         .max_blocking_threads(MAX_BLOCKING_THREADS)
         .build()?;
-    let routes = Api { operator, options: Arc::new(options) }.into_router();
+    let portal = Portal::new(Api { operator, options: Arc::new(options) });
+    let routes = Routes { api: guarded(portal.routes()), pages: guarded(pages(portal)) };
     for HttpListener { socket, tls } in listeners {
         let _inside = runtime.enter();
         socket.set_nonblocking(true)?;
@@ -73,7 +87,7 @@ pub fn start(operator: Operator, listeners: Vec<HttpListener>, options: Options)
     Ok(Handle { stop, thread })
 }
 
-async fn accept(listener: TcpListener, tls: Option<Tls>, routes: Router) {
+async fn accept(listener: TcpListener, tls: Option<Tls>, routes: Routes) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((socket, peer)) = listener.accept().await else {
@@ -91,24 +105,30 @@ async fn accept(listener: TcpListener, tls: Option<Tls>, routes: Router) {
     }
 }
 
-async fn open(socket: TcpStream, peer: SocketAddr, tls: Option<Tls>, routes: Router) -> io::Result<()> {
+async fn open(socket: TcpStream, peer: SocketAddr, tls: Option<Tls>, routes: Routes) -> io::Result<()> {
     socket.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(SEND_TIMEOUT))?;
-    let Some(tls) = tls else { return serve(socket, peer, routes).await };
+    let Some(tls) = tls else { return serve(socket, peer, false, routes).await };
     let handshake = TlsAcceptor::from(tls.server_config()).accept(socket);
-    serve(timeout(HEAD_TIMEOUT, handshake).await??, peer, routes).await
+    serve(timeout(HEAD_TIMEOUT, handshake).await??, peer, true, routes).await
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr, routes: Router) -> io::Result<()> {
-    let routes = TowerToHyperService::new(routes);
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: SocketAddr,
+    is_tls: bool,
+    routes: Routes,
+) -> io::Result<()> {
+    let (api, pages) = (TowerToHyperService::new(routes.api), TowerToHyperService::new(routes.pages));
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        let visitor = Visitor::new(peer, request.headers());
+        let visitor = Visitor::new(peer, is_tls, request.headers());
         request.extensions_mut().insert(visitor);
         if let Some(uri) = without_trailing_slash(request.uri()) {
             *request.uri_mut() = uri;
         }
-        routes.call(request)
+        let is_for_api = matches!(request.uri().path().split('/').nth(1), Some("api" | "metrics"));
+        if is_for_api { api.call(request) } else { pages.call(request) }
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);

@@ -19,13 +19,19 @@ pub struct Visitor {
     pub address: SocketAddr,
     /// From loopback, through no proxy, and addressed to a name that DNS cannot point elsewhere.
     pub is_local: bool,
+    /// Over TLS, to this server or to a proxy before it.
+    pub is_secure: bool,
 }
 
 impl Visitor {
-    pub fn new(address: SocketAddr, headers: &HeaderMap) -> Self {
+    pub fn new(address: SocketAddr, is_tls: bool, headers: &HeaderMap) -> Self {
         let is_forwarded = PROXY_HEADERS.iter().any(|name| headers.contains_key(*name));
         let is_loopback = address.ip().to_canonical().is_loopback();
-        Self { address, is_local: is_loopback && !is_forwarded && headers.get(header::HOST).is_none_or(is_fixed_host) }
+        Self {
+            address,
+            is_local: is_loopback && !is_forwarded && headers.get(header::HOST).is_none_or(is_fixed_host),
+            is_secure: is_tls || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https"),
+        }
     }
 }
 

@@ -44,8 +44,9 @@ pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<
     }
     let director = Director::start(router.operator(), blueprint, orders.reloader()).map_err(anyhow::Error::msg)?;
     router.start_accepting();
-    let api =
-        (!http.is_empty()).then(|| corelane_admin::start(router.operator(), http, api_options(&opened, &director)));
+    let api = (!http.is_empty()).then(|| {
+        corelane_admin::start(router.operator(), http, api_options(&opened, &director), corelane_console::pages)
+    });
     let api = api.transpose()?;
     log.flush();
     // The router serves whether or not anyone reads this.

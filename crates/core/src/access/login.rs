@@ -162,7 +162,7 @@ impl PasswordChecks {
 }
 
 /// The user of this name, if a login from there may be tried at all.
-fn candidate(name: &[u8], is_local: bool, topology: &Topology) -> Result<Arc<User>, Denial> {
+pub fn candidate(name: &[u8], is_local: bool, topology: &Topology) -> Result<Arc<User>, Denial> {
     match str::from_utf8(name) {
         Ok(GUEST) if !is_local => Err(Denial::NotLocal),
         _ if topology.is_in_doubt() && !is_local => Err(Denial::InDoubt),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use grant::{Grant, Right, Trespass};
 pub(crate) use login::Logins;
-pub use login::{Denial, Login, PasswordCheck, PasswordChecks, is_login_slow, log_in_now};
+pub use login::{Denial, Login, PasswordCheck, PasswordChecks, candidate, is_login_slow, log_in_now};
 pub use password::{Password, RabbitHash};
 pub use pattern::{Pattern, TopicPattern};
 

@@ -1,0 +1,14 @@
+//! The parts that pages are made of. Their classes are in `assets/console.css`.
+
+mod blocks;
+mod forms;
+mod payload;
+mod strangers;
+mod table;
+pub mod units;
+
+pub use blocks::{Tone, badge, card, empty, facts, header, live, notice, stat, tabs};
+pub use forms::{confirm, field, select};
+pub use payload::{decode, payload};
+pub use strangers::{link, name, text, visible};
+pub use table::{Column, Listing, Paged, table};
