@@ -20,6 +20,16 @@ pub fn payload_as_text(payload: &[u8]) -> (String, &'static str) {
     }
 }
 
+/// The same for the start of a payload. A cut through its last character does not make it binary.
+pub fn excerpt_as_text(start: &[u8], whole_bytes: usize) -> (String, &'static str) {
+    match str::from_utf8(start) {
+        Err(error) if start.len() < whole_bytes && error.error_len().is_none() => {
+            payload_as_text(&start[..error.valid_up_to()])
+        }
+        _ => payload_as_text(start),
+    }
+}
+
 /// Shows a table that the router has checked.
 pub fn table_to_json(raw: &[u8]) -> Value {
     Table::from_validated(raw).iter().map(|(name, field)| (text(name), field_to_json(field))).collect()

@@ -50,11 +50,10 @@ impl<S: Send + Sync> FromRequestParts<S> for Listing {
             return Err(ApiError::bad_request(reason));
         }
         let pattern = if given.use_regex == "true" { given.name } else { regex::escape(&given.name) };
-        let compile = || RegexBuilder::new(&pattern).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
         Ok(Self {
             page: given.page,
             page_size,
-            name: (!pattern.is_empty()).then(compile).transpose().map_err(ApiError::bad_request)?,
+            name: compile(&pattern)?,
             sort: given.sort,
             is_reversed: given.sort_reverse == "true",
             columns: given.columns.split(',').filter(|column| !column.is_empty()).map(Into::into).collect(),
@@ -71,12 +70,28 @@ impl Listing {
         }
     }
 
+    /// For a list that is too long ever to be sent whole.
+    pub fn paged(self) -> Self {
+        Self { page: self.page.or(Some(1)), ..self }
+    }
+
     /// Answers with `items`, which come in their default order. Only those that the answer needs are rendered.
     pub fn respond<T>(
         &self,
-        mut items: Vec<T>,
+        items: Vec<T>,
         name_of: impl Fn(&T) -> &[u8],
         render: impl Fn(&T) -> Value,
+    ) -> ApiResult<Json<Value>> {
+        self.respond_with_details(items, name_of, |_| (), |item, ()| render(item))
+    }
+
+    /// The same, where rendering needs details that are fetched only for the items that are shown.
+    pub fn respond_with_details<T, Details: Default>(
+        &self,
+        mut items: Vec<T>,
+        name_of: impl Fn(&T) -> &[u8],
+        fetch: impl Fn(&[T]) -> Details,
+        render: impl Fn(&T, &Details) -> Value,
     ) -> ApiResult<Json<Value>> {
         let total_count = items.len();
         if let Some(name) = &self.name {
@@ -86,7 +101,7 @@ impl Listing {
             "" => {}
             "name" => items.sort_by(|a, b| name_of(a).cmp(name_of(b))),
             path => {
-                let key = |item: &T| field(&render(item), path).cloned().unwrap_or_default();
+                let key = |item: &T| field(&render(item, &Details::default()), path).cloned().unwrap_or_default();
                 let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
                 keyed.sort_by(|(a, _), (b, _)| compare(a, b));
                 items = keyed.into_iter().map(|(_, item)| item).collect();
@@ -95,7 +110,10 @@ impl Listing {
         if self.is_reversed {
             items.reverse();
         }
-        let show = |items: &[T]| items.iter().map(|item| self.select(render(item))).collect::<Value>();
+        let show = |items: &[T]| {
+            let details = fetch(items);
+            items.iter().map(|item| self.select(render(item, &details))).collect::<Value>()
+        };
         let Some(page) = self.page else { return Ok(Json(show(&items))) };
         let shown = match items.chunks(self.page_size).nth(page - 1) {
             Some(shown) => shown,
@@ -137,6 +155,16 @@ impl Listing {
         }
         selected
     }
+}
+
+fn compile(pattern: &str) -> ApiResult<Option<Regex>> {
+    let build = || RegexBuilder::new(pattern).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
+    (!pattern.is_empty()).then(build).transpose().map_err(ApiError::bad_request)
+}
+
+/// Finds a text in any case. `None` for an empty one, which everything contains.
+pub fn search_for(text: &str) -> ApiResult<Option<Regex>> {
+    compile(&regex::escape(text))
 }
 
 fn field<'v>(item: &'v Value, path: &str) -> Option<&'v Value> {

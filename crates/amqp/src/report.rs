@@ -20,9 +20,20 @@ impl Amqp {
     pub fn report_client(&self, token: Token) -> Option<ClientReport> {
         let client = &self.open(token)?.client;
         let Profile { ref properties, channel_max, frame_max, heartbeat_s, .. } = client.profile;
-        let (properties, channels) = (properties.clone(), self.channels(token).count());
+        let (properties, mut channels, mut subscriptions, mut in_flight) = (properties.clone(), 0, 0, 0);
+        for channel in self.channels(token).map(|channel| channel.report(&self.shared.outlet)) {
+            channels += 1;
+            subscriptions += channel.consumers;
+            in_flight += channel.unacknowledged;
+        }
         let dialect = Dialect::Amqp { properties, channels, channel_max, frame_max, heartbeat_s };
-        Some(ClientReport { user: client.grant.user.name.clone(), vhost: client.vhost, dialect })
+        Some(ClientReport {
+            user: client.grant.user.name.clone(),
+            vhost: client.vhost,
+            subscriptions,
+            in_flight,
+            dialect,
+        })
     }
 
     pub fn report_channels(&self, token: Token) -> Vec<ChannelReport> {

@@ -4,6 +4,7 @@
 //! reaches it through the [`Frontend`] contract.
 
 pub mod access;
+mod closings;
 mod death;
 mod definition;
 mod disk_report;
@@ -25,15 +26,18 @@ mod ports;
 mod queue;
 pub mod report;
 mod retained;
+mod sampler;
 mod settings;
 mod stats;
 mod tap;
 mod tickets;
 mod timers;
+pub mod topics;
 mod topology;
 pub mod trail;
 pub mod translate;
 
+pub use closings::{CloseReason, Party};
 pub use definition::{
     Binding, DeadLetterRoute, Destination, ExchangeKind, ExchangeSpec, Overflow, QueueKind, QueueRules, QueueSpec,
     VhostSpec,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use corelane_store::Space;
 
 use crate::access::PasswordCheck;
+use crate::closings::Closing;
 use crate::drops::{DropLog, DropSite};
 use crate::frontend::Event;
 use crate::hub::DeadLetter;
@@ -46,6 +47,7 @@ pub struct Local {
     pub(crate) stirred: VecDeque<QueueKey>,
     pub(crate) dead_letters: VecDeque<DeadLetter>,
     pub(crate) drop_log: DropLog,
+    pub(crate) closings: VecDeque<Closing>,
 }
 
 impl Local {
@@ -70,6 +72,7 @@ impl Local {
             stirred: VecDeque::new(),
             dead_letters: VecDeque::new(),
             drop_log: DropLog::default(),
+            closings: VecDeque::new(),
             node,
         }
     }

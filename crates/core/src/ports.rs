@@ -8,7 +8,7 @@ use corelane_wire::OutBuf;
 use slab::Slab;
 
 use crate::ids::{ConnectionId, Millis, Name, Protocol, ShardId, Token};
-use crate::report::Pace;
+use crate::report::{History, Pace};
 use crate::tickets::Ticket;
 
 /// The output at which a connection takes no more deliveries.
@@ -41,6 +41,7 @@ impl Peer {
 struct Port {
     peer: Peer,
     serial: u32,
+    history: History,
     out: OutBuf,
     /// The output may leave only once this is done.
     gate: Option<Ticket>,
@@ -55,6 +56,8 @@ struct Port {
     is_anonymous: bool,
     is_waiting: bool,
     is_closing: bool,
+    /// Why it ends has been recorded.
+    is_explained: bool,
     is_changed: bool,
     wants_room: bool,
     awaits_receipts: bool,
@@ -84,6 +87,22 @@ impl Ports {
 
     pub fn peer(&self, token: Token) -> &Peer {
         &self.port(token).peer
+    }
+
+    /// The client has published a message.
+    #[inline]
+    pub fn count_received(&mut self, token: Token) {
+        self.ports[token as usize].history.received_messages += 1;
+    }
+
+    /// The client has been given a message.
+    #[inline]
+    pub fn count_sent(&mut self, token: Token) {
+        self.ports[token as usize].history.sent_messages += 1;
+    }
+
+    pub fn history(&self, token: Token) -> History {
+        self.port(token).history
     }
 
     /// It acts as `guest` without having given a name.
@@ -210,6 +229,12 @@ impl Ports {
         }
     }
 
+    /// True the first time, unless the connection is the management API's own.
+    pub(crate) fn claim_closing(&mut self, token: Token) -> bool {
+        let port = &mut self.ports[token as usize];
+        !replace(&mut port.is_explained, true) && !port.peer.is_internal
+    }
+
     pub(crate) fn mark_anonymous(&mut self, token: Token) {
         self.ports[token as usize].is_anonymous = true;
     }
@@ -247,11 +272,12 @@ impl Ports {
 
 /// What the shard does with them.
 impl Ports {
-    pub fn open(&mut self, peer: Peer) -> Token {
+    pub fn open(&mut self, peer: Peer, opened_at: Millis) -> Token {
         self.serial = self.serial.wrapping_add(1);
         self.ports.insert(Port {
             peer,
             serial: self.serial,
+            history: History { opened_at, received_messages: 0, sent_messages: 0 },
             out: OutBuf::default(),
             gate: None,
             silence_ms: None,
@@ -262,6 +288,7 @@ impl Ports {
             is_anonymous: false,
             is_waiting: false,
             is_closing: false,
+            is_explained: false,
             is_changed: false,
             wants_room: false,
             awaits_receipts: false,

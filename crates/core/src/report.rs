@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use corelane_wire::mqtt::{QoS, Version};
 
+use crate::closings::Party;
 use crate::definition::QueueSpec;
 use crate::ids::{ConnectionId, Millis, Name, QueueId, VhostId};
 use crate::note::{ConsumerId, ConsumerTerms};
@@ -12,6 +13,7 @@ use crate::stats::DropReason;
 
 pub use corelane_store::Space;
 
+pub use crate::closings::Closing;
 pub use crate::disk_report::{DiskReport, SyncTimes};
 pub use crate::drops::DropExample;
 pub use crate::tap::{Tap, Tapped};
@@ -64,6 +66,8 @@ pub struct QueueReport {
     pub load: Load,
     pub traffic: Traffic,
     pub consumers: u32,
+    /// Publishers are held because its backlog is filling the disk.
+    pub holds_publishers: bool,
     /// Set if this is one of the two queues that RabbitMQ would have for an MQTT session.
     pub session: Option<SessionFace>,
 }
@@ -97,10 +101,40 @@ pub struct SubscriptionReport {
 }
 
 #[derive(Clone, Debug)]
+pub struct SessionReport {
+    pub queue: QueueId,
+    pub vhost: VhostId,
+    pub client_id: Name,
+    pub user: Arc<str>,
+    pub presence: Attendance,
+    /// `None` if it never expires.
+    pub expiry_s: Option<u32>,
+    /// By QoS, whether RabbitMQ would have a queue for it.
+    pub has_queue: [bool; 2],
+    pub subscriptions: usize,
+    pub load: Load,
+    pub in_flight: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Attendance {
+    Online(Peer),
+    Offline { since: Millis },
+}
+
+/// A connection's life so far.
+#[derive(Clone, Copy, Debug)]
+pub struct History {
+    pub opened_at: Millis,
+    pub received_messages: u64,
+    pub sent_messages: u64,
+}
+
+#[derive(Clone, Debug)]
 pub struct ConnectionReport {
     pub id: ConnectionId,
     pub peer: Peer,
-    pub opened_at: Millis,
+    pub history: History,
     pub received_bytes: u64,
     pub sent_bytes: u64,
     /// The silence that ends it, or 0 for none.
@@ -124,7 +158,21 @@ pub enum Pace {
 pub struct ClientReport {
     pub user: Arc<str>,
     pub vhost: VhostId,
+    /// Or AMQP consumers.
+    pub subscriptions: usize,
+    /// The deliveries that it has not acknowledged.
+    pub in_flight: usize,
     pub dialect: Dialect,
+}
+
+impl ClientReport {
+    pub fn client_id(&self) -> Option<&[u8]> {
+        if let Dialect::Mqtt { client_id, .. } = &self.dialect { Some(client_id) } else { None }
+    }
+
+    pub fn party(&self) -> Party<'_> {
+        Party { vhost: Some(self.vhost), user: self.user.as_bytes(), client_id: self.client_id().unwrap_or_default() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -132,6 +180,8 @@ pub enum Dialect {
     Mqtt {
         version: Version,
         client_id: Name,
+        /// Of its session.
+        queue: QueueId,
     },
     Amqp {
         /// The field table that the client introduced itself with.

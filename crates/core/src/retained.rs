@@ -1,6 +1,7 @@
 //! The last retained message of each topic, in one map that every shard reads and writes.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 
 use corelane_matcher::{Amqp, Filter, Mqtt, TopicMap};
 use foldhash::HashMap;
@@ -76,6 +77,12 @@ impl Retained {
 
     pub fn get(&self, vhost: VhostId, topic: &[u8]) -> Option<&Stored> {
         self.vhosts.get(&vhost)?.get(topic).map(|value| &value.stored)
+    }
+
+    /// In topic order.
+    pub fn starting_at(&self, vhost: VhostId, start: Bound<&[u8]>) -> impl Iterator<Item = (&[u8], &Stored)> {
+        let ahead = self.vhosts.get(&vhost).map(|topics| topics.starting_at(start));
+        ahead.into_iter().flatten().map(|(topic, value)| (topic, &value.stored))
     }
 
     /// Stores a message, or clears its topic if it has no body. Returns the stamp of the value that it replaces.

@@ -88,7 +88,7 @@ fn link_status(name: &str, link: &RunningLink, backlog: u64) -> LinkStatus {
 }
 
 fn route_status(running: &RunningRoute, waiting_for: Option<String>, queues: Vec<RouteQueue>) -> RouteStatus {
-    let Route { name, spec, home, tally, .. } = &*running.route;
+    let Route { name, spec, home, tally, parking, .. } = &*running.route;
     let waiting_for = waiting_for.filter(|_| spec.enabled);
     RouteStatus {
         name: name.to_string(),
@@ -102,6 +102,7 @@ fn route_status(running: &RunningRoute, waiting_for: Option<String>, queues: Vec
         },
         waiting_for,
         queues,
+        parking: parking.clone(),
         counts: RouteCounts {
             received: tally.total(|counters| &counters.received),
             delivered: tally.total(|counters| &counters.delivered),

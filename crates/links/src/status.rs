@@ -50,9 +50,17 @@ pub struct RouteStatus {
     pub waiting_for: Option<String>,
     /// Its own queues that exist.
     pub queues: Vec<RouteQueue>,
+    #[serde(skip)]
+    pub(crate) parking: String,
     #[serde(flatten)]
     pub counts: RouteCounts,
     pub last_error: Option<LastError>,
+}
+
+impl RouteStatus {
+    pub fn parking_queue(&self) -> Option<&RouteQueue> {
+        self.queues.iter().find(|queue| queue.name == self.parking)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map};
 use std::fmt;
 use std::iter::FusedIterator;
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use crate::levels::Levels;
 use crate::syntax::Kind;
@@ -90,6 +90,11 @@ impl<V> TopicMap<V> {
     /// Every topic with its value, in byte order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&[u8], &V)> + ExactSizeIterator {
         self.topics.iter().map(|(topic, value)| (&**topic, value))
+    }
+
+    /// The topics from `start` on, with their values, in byte order.
+    pub fn starting_at<'m>(&'m self, start: Bound<&[u8]>) -> impl Iterator<Item = (&'m [u8], &'m V)> + use<'m, V> {
+        self.topics.range::<[u8], _>((start, Unbounded)).map(|(topic, value)| (&**topic, value))
     }
 
     /// The topics that `filter` matches, in byte order, beginning past `after`, which need not be in the map.

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use bstr::ByteSlice;
 use corelane_core::access::Grant;
-use corelane_core::{ConsumerTerms, OutletId, OutletKind, Protocol};
+use corelane_core::{CloseReason, ConsumerTerms, OutletId, OutletKind, Party, Protocol};
 use corelane_core::{Cx, Flow, Millis, Name, Receipts, Stored, Token, VhostId};
 use corelane_wire::mqtt::{self, Connect, Disconnect, Property, ReasonCode, Version};
 
@@ -23,12 +23,12 @@ impl Mqtt {
         let frame = match mqtt::frame(input) {
             Ok(None) => return Some(Flow::Needs(input.len() + 1)),
             Ok(Some(frame)) if frame.is_connect() && frame.total_len <= max_bytes => frame,
-            _ => return Some(refuse(token, None, &"it did not begin with a CONNECT of an allowed size", cx)),
+            _ => return Some(refuse(token, None, None, &"it did not begin with a CONNECT of an allowed size", cx)),
         };
         let Some(body) = frame.body(input) else { return Some(Flow::Needs(frame.total_len)) };
         let connect = match Connect::parse(frame.first_byte, body) {
             Ok(connect) => connect,
-            Err(refusal) => return Some(refuse(token, refusal.connack(), &refusal.error, cx)),
+            Err(refusal) => return Some(refuse(token, None, refusal.connack(), &refusal.error, cx)),
         };
         let (local, (vhost, _)) = (&cx.hub.local, split_login(&connect, cx));
         let home_of = |id: &[u8]| vhost.map_or(local.shard, |vhost| local.node.home_of(vhost, id));
@@ -44,7 +44,9 @@ impl Mqtt {
         }
         match self.admit(token, &connect, &client_id, cx) {
             Poll::Pending => Some(Flow::Stopped),
-            Poll::Ready(Err((reason, cause))) => Some(refuse(token, Some((connect.version, reason)), &cause, cx)),
+            Poll::Ready(Err((reason, cause))) => {
+                Some(refuse(token, Some(&connect), Some((connect.version, reason)), &cause, cx))
+            }
             Poll::Ready(Ok((vhost, grant))) => {
                 *input = &input[frame.total_len..];
                 self.accept(token, &connect, Identity { vhost, client_id, owner: grant.user.name.clone() }, grant, cx);
@@ -70,7 +72,7 @@ impl Mqtt {
         properties.extend((expiry_s != asked_expiry_s).then_some(Property::SessionExpiryInterval(expiry_s)));
         let max_packet_bytes = connect.maximum_packet_size.unwrap_or(u32::MAX).min(mqtt::MAX_PACKET_BYTES as u32);
         if 5 + properties.iter().map(Property::encoded_len).sum::<usize>() > max_packet_bytes as usize {
-            refuse(token, None, &"its Maximum Packet Size leaves no room for a CONNACK", cx);
+            refuse(token, Some(connect), None, &"its Maximum Packet Size leaves no room for a CONNACK", cx);
             return;
         }
 
@@ -157,9 +159,13 @@ impl Mqtt {
             Some(expiry_s) => session.expiry_s = allowed_expiry_s(expiry_s, cx),
             None => {}
         }
-        if disconnect.reason == ReasonCode::Success {
+        let why: &dyn std::fmt::Display = if disconnect.reason == ReasonCode::Success {
             session.will = None;
-        }
+            &"The client sent DISCONNECT"
+        } else {
+            &format!("The client sent DISCONNECT, with the reason: {}", disconnect.reason)
+        };
+        cx.hub.local.note_closing(token, session.party(), CloseReason::Client, why);
         self.depart(token, cx);
         cx.hub.local.ports.close(token);
         Ok(())
@@ -169,9 +175,10 @@ impl Mqtt {
     pub(crate) fn expel(&mut self, token: Token, fault: Fault, cx: &mut Cx<'_>) {
         if let Some(&mut Client { version, session, is_peer, .. }) = self.client(token) {
             if fault.reason != ReasonCode::ServerShuttingDown {
-                let client_id = self.sessions.all[session as usize].client_id.as_bstr();
+                let session = &self.sessions.all[session as usize];
                 let cause = fault.cause.map_or_else(|| fault.reason.to_string(), |cause| cause.to_string());
-                tracing::info!("closing MQTT client {client_id:?}: {cause}");
+                tracing::info!("closing MQTT client {:?}: {cause}", session.client_id.as_bstr());
+                session.note_expulsion(token, fault.reason, &cause, &mut cx.hub.local);
             }
             // The DISCONNECT is optional (section 4.13.1). Mosquitto leaves it out here, and its packet tests insist.
             if (version == Version::V5 || is_peer) && fault.cause != Some(mqtt::Error::PingResponseWithBody) {
@@ -208,10 +215,16 @@ pub(crate) fn allowed_expiry_s(asked_s: u32, cx: &Cx<'_>) -> u32 {
 
 fn refuse(
     token: Token,
+    connect: Option<&Connect<'_>>,
     connack: Option<(Version, ReasonCode)>,
     cause: &dyn std::fmt::Display,
     cx: &mut Cx<'_>,
 ) -> Flow {
+    let (party, reason) = connect.map_or((Party::default(), CloseReason::ProtocolError), |connect| {
+        let (user, client_id) = (connect.username.unwrap_or_default().as_bytes(), connect.client_id.as_bytes());
+        (Party { vhost: None, user, client_id }, CloseReason::LoginRefused)
+    });
+    cx.hub.local.note_closing(token, party, reason, &format_args!("It was refused: {cause}"));
     let ports = &mut cx.hub.local.ports;
     tracing::info!("refusing an MQTT connection from {}: {cause}", ports.peer(token).address);
     if let Some((version, reason)) = connack {

@@ -1,7 +1,8 @@
 //! What a client publishes, and the acknowledgements that it gets.
 
+use bstr::ByteSlice;
 use corelane_core::keys::Key;
-use corelane_core::{Cx, Local, Message, NEVER, Once, Protocol, Receipts, Settings, Token, Verdict};
+use corelane_core::{CloseReason, Cx, Local, Message, NEVER, Once, Protocol, Receipts, Settings, Token, Verdict};
 use corelane_wire::mqtt::{self, Ack, Properties, Property, Publish, QoS, ReasonCode, Version};
 
 use crate::session::{Received, Session, after_seconds};
@@ -81,7 +82,12 @@ impl Mqtt {
         check_limits(topic, packet.payload, &local.node.settings)?;
 
         let exchange = local.node.settings.mqtt_exchange.as_bytes();
-        client.grant.check_publish(exchange, topic, Protocol::Mqtt).map_err(|_| ReasonCode::NotAuthorized)?;
+        if client.grant.check_publish(exchange, topic, Protocol::Mqtt).is_err() {
+            let why = format!("It published to {:?}, which its user may not write", topic.as_bstr());
+            local.note_closing(token, session.party(), CloseReason::NotPermitted, &why);
+            return Err(ReasonCode::NotAuthorized.into());
+        }
+        local.ports.count_received(token);
 
         let mut once = None;
         let mut in_flight = client.unanswered_qos1 as usize + session.received.len();

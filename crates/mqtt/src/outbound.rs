@@ -85,6 +85,7 @@ impl Outlet for Sessions {
                 local.gate(token);
             }
         }
+        local.ports.count_sent(token);
         local.ports.write(token, |out| {
             head.write(out.tail());
             message.write_body(0..payload_len, out);

@@ -1,8 +1,12 @@
 //! What sessions and their connections tell an operator.
 
-use corelane_core::report::{ClientReport, ConsumerReport, Dialect, QueueReport, SessionFace, SubscriptionReport};
-use corelane_core::{ConsumerTerms, Hub, Token};
-use corelane_wire::mqtt::QoS;
+use std::fmt::Display;
+
+use corelane_core::report::{
+    Attendance, ClientReport, ConsumerReport, Dialect, QueueReport, SessionFace, SessionReport, SubscriptionReport,
+};
+use corelane_core::{CloseReason, ConsumerTerms, Hub, Local, Party, Token};
+use corelane_wire::mqtt::{QoS, ReasonCode};
 
 use crate::session::{FOREVER_S, Presence, Session};
 use crate::{Client, Mqtt};
@@ -15,8 +19,28 @@ impl Mqtt {
 
     pub fn report_client(&self, token: Token) -> Option<ClientReport> {
         let (client, session) = self.connected(token)?;
-        let dialect = Dialect::Mqtt { version: client.version, client_id: session.client_id.clone() };
-        Some(ClientReport { user: session.owner.clone(), vhost: session.vhost, dialect })
+        let dialect =
+            Dialect::Mqtt { version: client.version, client_id: session.client_id.clone(), queue: session.queue };
+        let (subscriptions, in_flight) = (session.subscription_count(), session.flights.sent());
+        Some(ClientReport { user: session.owner.clone(), vhost: session.vhost, subscriptions, in_flight, dialect })
+    }
+
+    pub fn report_sessions(&self, hub: &Hub) -> impl Iterator<Item = SessionReport> {
+        self.sessions.all.iter().map(|(_, session)| SessionReport {
+            queue: session.queue,
+            vhost: session.vhost,
+            client_id: session.client_id.clone(),
+            user: session.owner.clone(),
+            presence: match &session.presence {
+                Presence::Online(link) => Attendance::Online(hub.local.ports.peer(link.token).clone()),
+                &Presence::Away { since } => Attendance::Offline { since },
+            },
+            expiry_s: session.finite_expiry_s(),
+            has_queue: [0, 1].map(|qos| session.view(qos).is_some()),
+            subscriptions: session.subscription_count(),
+            load: hub.load_of(session.queue).unwrap_or_default(),
+            in_flight: session.flights.sent(),
+        })
     }
 
     /// The consumer of the session's own queue, and one for each of its groups.
@@ -40,7 +64,7 @@ impl Mqtt {
         [0, 1].map(|qos| {
             let session = self.sessions.all.get(index as usize)?;
             let shows_backlog = session.view(qos)?.shows_backlog;
-            let face = SessionFace { qos, expiry_s: (session.expiry_s != FOREVER_S).then_some(session.expiry_s) };
+            let face = SessionFace { qos, expiry_s: session.finite_expiry_s() };
             let mut shown = QueueReport { session: Some(face), ..queue.clone() };
             if shows_backlog {
                 // A session that ends with its connection does not leave its deliveries with the queue.
@@ -57,5 +81,43 @@ impl Mqtt {
         let subscriptions =
             self.sessions.all.get(index as usize).into_iter().flat_map(|session| &session.subscriptions);
         subscriptions.map(|(filter, terms)| SubscriptionReport { filter: filter.clone(), qos: terms.max_qos }).collect()
+    }
+
+    pub fn report_shared_subscriptions(&self, index: u32) -> impl Iterator<Item = SubscriptionReport> {
+        let memberships = self.sessions.all.get(index as usize).into_iter().flat_map(|session| &session.memberships);
+        let members = memberships.map(|&member| &self.sessions.members[member as usize]);
+        members.map(|member| SubscriptionReport { filter: member.name.clone(), qos: member.terms.max_qos })
+    }
+}
+
+impl Session {
+    fn subscription_count(&self) -> usize {
+        self.subscriptions.len() + self.memberships.len()
+    }
+
+    fn finite_expiry_s(&self) -> Option<u32> {
+        (self.expiry_s != FOREVER_S).then_some(self.expiry_s)
+    }
+
+    pub(crate) fn party(&self) -> Party<'_> {
+        Party { vhost: Some(self.vhost), user: self.owner.as_bytes(), client_id: &self.client_id }
+    }
+
+    /// Records why the router ends its connection.
+    pub(crate) fn note_expulsion(&self, token: Token, code: ReasonCode, cause: &str, local: &mut Local) {
+        let (reason, why): (_, &dyn Display) = match code {
+            ReasonCode::KeepAliveTimeout => {
+                (CloseReason::KeepAlive, &"It was silent for longer than its keep-alive allows")
+            }
+            ReasonCode::SessionTakenOver => {
+                (CloseReason::TakenOver, &"Another connection came with the same client id")
+            }
+            ReasonCode::AdministrativeAction => (CloseReason::Operator, &"An operator ended its session"),
+            ReasonCode::NotAuthorized => {
+                (CloseReason::NotPermitted, &"Its user is not, or is no longer, allowed what it did")
+            }
+            _ => (CloseReason::ProtocolError, &format!("It broke a rule or a limit of MQTT: {cause}")),
+        };
+        local.note_closing(token, self.party(), reason, why);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem::take;
 
-use corelane_core::{Flow, Skim, Token, Topology};
+use corelane_core::{CloseReason, Flow, Skim, Token, Topology};
 
 use crate::output::Action;
 use crate::world::{Phase, World};
@@ -194,6 +194,7 @@ impl World {
                 local.ports.peer(token).address
             );
             local.ports.close(token);
+            self.note_closing(token, CloseReason::LoginRefused, &"It sent too many bytes before logging in");
             self.take_unread(token);
         }
     }

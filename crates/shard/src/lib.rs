@@ -11,6 +11,7 @@ mod output;
 mod report;
 mod restore;
 pub mod routes;
+pub mod survey;
 mod world;
 
 use std::sync::Arc;

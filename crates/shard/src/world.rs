@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use corelane_amqp::Amqp;
 use corelane_core::{
-    Cx, Event, Farewell, Frontend, Hub, Millis, OutletId, OutletKind, Outlets, Post, Protocol, ShardId, Timer, Token,
-    Topology,
+    CloseReason, Cx, Event, Farewell, Frontend, Hub, Millis, OutletId, OutletKind, Outlets, Post, Protocol, ShardId,
+    Timer, Token, Topology,
 };
 use corelane_mqtt::Mqtt;
 
@@ -37,7 +37,6 @@ pub(crate) struct Connection {
     pub phase: Phase,
     /// When it was last heard from. Until it has logged in, when it was opened; once it is ending, when that began.
     pub since: Millis,
-    pub opened_at: Millis,
     pub received_bytes: u64,
     pub sent_bytes: u64,
     pub input: Input,
@@ -112,12 +111,12 @@ impl World {
     }
 
     pub fn open(&mut self, parcel: Parcel, topology: &Topology) -> Token {
-        let token = self.hub.local.ports.open(parcel.peer);
+        let token = self.hub.local.ports.open(parcel.peer, parcel.opened_at);
         if self.connections.len() <= token as usize {
             self.connections.resize_with(token as usize + 1, Connection::default);
         }
         let connection = &mut self.connections[token as usize];
-        (connection.since, connection.opened_at) = (parcel.opened_at, parcel.opened_at);
+        connection.since = parcel.opened_at;
         connection.received_bytes = parcel.unread.len() as u64;
         self.watch_silence(token);
         self.with_frontend(token, topology, |frontend, cx| frontend.handle_open(token, cx));
@@ -140,6 +139,11 @@ impl World {
     }
 
     pub fn remove(&mut self, token: Token, topology: &Topology) -> Parcel {
+        // One that moves has not ended, and one that never spoke is a load balancer's probe.
+        let Connection { phase, received_bytes, .. } = self.connections[token as usize];
+        if phase != Phase::Leaving && received_bytes > 0 {
+            self.note_closing(token, CloseReason::SocketLost, &"The socket closed or broke, with no goodbye");
+        }
         self.with_frontend(token, topology, |frontend, cx| frontend.handle_closed(token, cx));
         self.part_from_driver(token);
         let unread = self.take_unread(token);
@@ -188,6 +192,10 @@ impl World {
             Phase::Closing => self.hang_up(token),
             Phase::LoggingIn if self.hub.local.ports.take_login_excuse(token) => {
                 self.enter_phase(token, Phase::LoggingIn)
+            }
+            Phase::LoggingIn if self.hub.local.ports.silence_ms(token).is_none() => {
+                self.note_closing(token, CloseReason::LoginRefused, &"It did not log in within the time allowed");
+                self.bid_farewell(token, Farewell::Silence, topology);
             }
             _ => self.bid_farewell(token, Farewell::Silence, topology),
         }

@@ -67,6 +67,12 @@ fn respond(only: Option<ConnectionId>, mut listing: Listing, scope: &Scope) -> A
     let mut channels = gather(only, scope);
     listing.presort(&mut channels, "messages_unacknowledged", |channel| channel.report.unacknowledged);
     listing.presort(&mut channels, "messages_unconfirmed", |channel| channel.report.unconfirmed);
+    listing.presort(&mut channels, "consumer_count", |channel| channel.report.consumers);
+    listing.presort(&mut channels, "prefetch_count", |channel| channel.report.prefetch);
+    listing.presort(&mut channels, "number", |channel| channel.report.number);
+    listing.presort(&mut channels, "user", |channel| channel.connection.report.client.user.clone());
+    listing.presort(&mut channels, "vhost", |channel| scope.vhost_name(channel.connection.report.client.vhost));
+    listing.presort(&mut channels, "state", |channel| channel.connection.state() == "running");
     listing.respond(channels, |channel| channel.name.as_bytes(), |channel| render(channel, scope))
 }
 

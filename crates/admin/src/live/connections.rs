@@ -5,17 +5,21 @@ use std::net::{Ipv4Addr, SocketAddr};
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use corelane_core::report::{ConnectionReport, Dialect, Pace};
+use corelane_core::{Peer, Protocol, QueueId};
 use corelane_shard::Shard;
+use corelane_wire::amqp::Table;
 use corelane_wire::mqtt::Version;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rates::Subject;
 use super::scope::Scope;
+use super::subscriptions::{LISTED, Subscriptions};
 use crate::caller::Tag;
 use crate::error::{ApiError, ApiResult};
 use crate::fields::{table_to_json, text};
-use crate::listing::Listing;
-use crate::request::Path;
+use crate::listing::{Listing, search_for};
+use crate::request::{Path, Query};
 
 pub struct Connection {
     pub name: String,
@@ -23,15 +27,26 @@ pub struct Connection {
 }
 
 /// RabbitMQ's name for the listener that took a connection, and its address.
-fn listener<'s>(report: &ConnectionReport, scope: &'s Scope) -> (&'s str, SocketAddr) {
+fn listener<'s>(peer: &Peer, scope: &'s Scope) -> (&'s str, SocketAddr) {
     let mut messaging = scope.api.options.listeners.iter().filter(|(name, _)| name != "http" && name != "https");
-    let listener = messaging.nth(report.peer.listener.into());
+    let listener = messaging.nth(peer.listener.into());
     listener.map_or(("", (Ipv4Addr::UNSPECIFIED, 0).into()), |(protocol, address)| (protocol, *address))
+}
+
+pub fn connection_name(peer: &Peer, scope: &Scope) -> String {
+    format!("{} -> {}", peer.address, listener(peer, scope).1)
+}
+
+pub fn protocol_name(protocol: Protocol) -> &'static str {
+    match protocol {
+        Protocol::Mqtt => "mqtt",
+        Protocol::Amqp => "amqp",
+    }
 }
 
 impl Connection {
     pub fn new(report: ConnectionReport, scope: &Scope) -> Self {
-        Self { name: format!("{} -> {}", report.peer.address, listener(&report, scope).1), report }
+        Self { name: connection_name(&report.peer, scope), report }
     }
 
     /// What a channel or a consumer says about its connection.
@@ -48,38 +63,56 @@ impl Connection {
         }
     }
 
-    fn render(&self, scope: &Scope) -> Value {
-        let (report, (listener, local)) = (&self.report, listener(&self.report, scope));
+    fn session_queue(&self) -> Option<QueueId> {
+        if let Dialect::Mqtt { queue, .. } = self.report.client.dialect { Some(queue) } else { None }
+    }
+
+    /// What the client calls itself: its MQTT client id, or its AMQP connection name.
+    fn own_name(&self) -> Option<&[u8]> {
+        match &self.report.client.dialect {
+            Dialect::Mqtt { client_id, .. } => Some(client_id),
+            Dialect::Amqp { properties, .. } => Table::from_validated(properties).get("connection_name")?.as_bytes(),
+        }
+    }
+
+    fn protocol(&self, scope: &Scope) -> String {
+        let version = match self.report.client.dialect {
+            Dialect::Amqp { .. } => return "AMQP 0-9-1".into(),
+            Dialect::Mqtt { version: Version::V31, .. } => "3-1-0",
+            Dialect::Mqtt { version: Version::V311, .. } => "3-1-1",
+            Dialect::Mqtt { version: Version::V5, .. } => "5-0",
+        };
+        let web = if listener(&self.report.peer, scope).0.contains("web-") { "Web " } else { "" };
+        format!("{web}MQTT {version}")
+    }
+
+    fn counters(&self) -> [(&'static str, u64); 4] {
+        let ConnectionReport { received_bytes, sent_bytes, history, .. } = self.report;
+        let messages = [history.received_messages, history.sent_messages];
+        [("recv_oct", received_bytes), ("send_oct", sent_bytes), ("recv_msg", messages[0]), ("send_msg", messages[1])]
+    }
+
+    fn render(&self, subscriptions: &Subscriptions, scope: &Scope) -> Value {
+        let (report, (listener, local)) = (&self.report, listener(&self.report.peer, scope));
         let mut shown = match &report.client.dialect {
             Dialect::Amqp { properties, channels, channel_max, frame_max, heartbeat_s } => json!({
-                "protocol": "AMQP 0-9-1",
                 "client_properties": table_to_json(properties),
                 "channels": channels,
                 "channel_max": channel_max,
                 "frame_max": frame_max,
                 "timeout": heartbeat_s,
             }),
-            Dialect::Mqtt { version, client_id } => {
-                let web = if listener.contains("web-") { "Web " } else { "" };
-                let version = match version {
-                    Version::V31 => "3-1-0",
-                    Version::V311 => "3-1-1",
-                    Version::V5 => "5-0",
-                };
-                json!({
-                    "protocol": format!("{web}MQTT {version}"),
-                    "client_properties": { "client_id": text(client_id) },
-                    "channels": 0,
-                    // A silence may last one and a half times the keep-alive.
-                    "timeout": report.silence_ms / 1500,
-                })
-            }
+            Dialect::Mqtt { client_id, .. } => json!({
+                "client_properties": { "client_id": text(client_id) },
+                "channels": 0,
+                // A silence may last one and a half times the keep-alive.
+                "timeout": report.silence_ms / 1500,
+            }),
         };
         if let Some(name) = shown["client_properties"].get("connection_name").cloned() {
             shown["user_provided_name"] = name;
         }
-        let octets = [("recv_oct", report.received_bytes), ("send_oct", report.sent_bytes)];
-        let counters = scope.rates.counters(Subject::Connection(report.id), &octets);
+        let counters = scope.rates.counters(Subject::Connection(report.id), &self.counters());
         let fields = [
             ("name", json!(self.name)),
             ("node", json!(scope.node_name())),
@@ -88,7 +121,12 @@ impl Connection {
             ("user", json!(*report.client.user)),
             ("user_who_performed_action", json!(*report.client.user)),
             ("vhost", json!(scope.vhost_name(report.client.vhost))),
-            ("connected_at", json!(report.opened_at)),
+            ("connected_at", json!(report.history.opened_at)),
+            ("protocol", json!(self.protocol(scope))),
+            ("client_id", json!(report.client.client_id().map(text))),
+            ("subscription_count", json!(report.client.subscriptions)),
+            ("subscriptions", subscriptions.render(self.session_queue())),
+            ("in_flight", json!(report.client.in_flight)),
             ("host", json!(local.ip())),
             ("port", json!(local.port())),
             ("peer_host", json!(report.peer.address.ip())),
@@ -132,20 +170,61 @@ fn find_of_user(user: String, scope: &Scope) -> ApiResult<Vec<Connection>> {
     Ok(named(reports, scope))
 }
 
+/// Filters are what bindings are to AMQP, so the monitoring tag alone does not show them.
+fn subscriptions(connections: &[Connection], most: usize, scope: &Scope) -> Subscriptions {
+    let entered = scope.entered();
+    let open = connections.iter().filter(|connection| entered.covers(connection.report.client.vhost));
+    Subscriptions::of(open.filter_map(Connection::session_queue).collect(), most, scope)
+}
+
 fn respond(mut connections: Vec<Connection>, mut listing: Listing, scope: &Scope) -> ApiResult<Json<Value>> {
-    listing.presort(&mut connections, "connected_at", |connection| connection.report.opened_at);
-    listing.presort(&mut connections, "recv_oct", |connection| connection.report.received_bytes);
-    listing.presort(&mut connections, "send_oct", |connection| connection.report.sent_bytes);
+    let counters = connections.first().map(Connection::counters).into_iter().flatten();
+    for (index, (field, _)) in counters.enumerate() {
+        listing.presort(&mut connections, field, |connection| connection.counters()[index].1);
+        listing.presort(&mut connections, &format!("{field}_details.rate"), |connection| {
+            scope.rates.rank(Subject::Connection(connection.report.id), &connection.counters(), index)
+        });
+    }
+    for field in ["client_id", "client_properties.client_id"] {
+        listing.presort(&mut connections, field, |connection| connection.report.client.client_id().map(Vec::from));
+    }
+    listing.presort(&mut connections, "connected_at", |connection| connection.report.history.opened_at);
     listing.presort(&mut connections, "user", |connection| connection.report.client.user.clone());
     listing.presort(&mut connections, "vhost", |connection| scope.vhost_name(connection.report.client.vhost));
     listing.presort(&mut connections, "state", Connection::state);
-    listing.respond(connections, |connection| connection.name.as_bytes(), |connection| connection.render(scope))
+    listing.presort(&mut connections, "protocol", |connection| connection.protocol(scope));
+    listing.presort(&mut connections, "subscription_count", |connection| connection.report.client.subscriptions);
+    listing.presort(&mut connections, "in_flight", |connection| connection.report.client.in_flight);
+    listing.respond_with_details(
+        connections,
+        |connection| connection.name.as_bytes(),
+        |shown| subscriptions(shown, LISTED, scope),
+        |connection, subscriptions| connection.render(subscriptions, scope),
+    )
 }
 
-pub async fn list(scope: Scope, listing: Listing) -> ApiResult<Json<Value>> {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    search: String,
+    protocol: String,
+}
+
+pub async fn list(scope: Scope, Query(selection): Query<Selection>, listing: Listing) -> ApiResult<Json<Value>> {
     scope
-        .run(|scope| {
-            respond(named(scope.gather(|shard, scope| visible(shard, scope).collect()), scope), listing, scope)
+        .run(move |scope| {
+            let mut reports = scope.gather(|shard, scope| visible(shard, scope).collect());
+            reports.retain(|report| ["", protocol_name(report.peer.protocol)].contains(&&*selection.protocol));
+            let mut connections = named(reports, scope);
+            if let Some(search) = search_for(&selection.search)? {
+                connections.retain(|connection| {
+                    let own_name = text(connection.own_name().unwrap_or_default());
+                    [&*own_name, &connection.report.client.user, &connection.name]
+                        .iter()
+                        .any(|name| search.is_match(name))
+                });
+            }
+            respond(connections, listing, scope)
         })
         .await
 }
@@ -155,7 +234,13 @@ pub async fn of_user(scope: Scope, Path(user): Path<String>, listing: Listing) -
 }
 
 pub async fn show(scope: Scope, Path(name): Path<String>, listing: Listing) -> ApiResult<Json<Value>> {
-    scope.run(move |scope| Ok(Json(listing.select(find(&name, scope)?.render(scope))))).await
+    scope
+        .run(move |scope| {
+            let connection = find(&name, scope)?;
+            let subscriptions = subscriptions(std::slice::from_ref(&connection), usize::MAX, scope);
+            Ok(Json(listing.select(connection.render(&subscriptions, scope))))
+        })
+        .await
 }
 
 pub async fn close(scope: Scope, Path(name): Path<String>, headers: HeaderMap) -> ApiResult<StatusCode> {

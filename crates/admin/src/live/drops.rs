@@ -16,6 +16,29 @@ use crate::fields::text;
 
 const EXAMPLES: usize = 5;
 
+/// Ends a sentence that has come as far as "because".
+pub fn cause(reason: DropReason) -> &'static str {
+    match reason {
+        DropReason::Unrouted => "no binding or subscription matches",
+        DropReason::QueueGone => "its queue or session ended",
+        DropReason::Offline => "QoS 0 is not kept for an absent client",
+        DropReason::SlowSubscriber => "the client's QoS 0 backlog is too large, or has stopped moving",
+        DropReason::TooLargeForSubscriber => "it exceeds the client's Maximum Packet Size",
+        DropReason::IllegalTopic => "the routing key is not a legal MQTT topic",
+        DropReason::Expired => "its time to live ran out",
+        DropReason::QueueFull => "the queue is at its limit",
+        DropReason::Rejected => "a consumer rejected it, and the queue has no dead-letter exchange",
+        DropReason::DeliveryLimit => "it was returned to its queue too often",
+        DropReason::DeadLetterCycle => "it came back to a queue that it had died in",
+        DropReason::Purged => "its queue was purged",
+        DropReason::NoRoom => "the disk, or the room for retained messages, is full",
+        DropReason::Damaged => "its file was damaged",
+        DropReason::NotPermitted => "its user may not publish it",
+        DropReason::CannotReshape => "a route could not make its output",
+        DropReason::RouteLoop => "routes had taken it there before",
+    }
+}
+
 /// An example names a topic, which a topic permission may hide.
 fn may_read(scope: &Scope, example: &DropExample) -> bool {
     let (caller, operator) = (&scope.caller, &scope.api.operator);

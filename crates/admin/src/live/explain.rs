@@ -12,7 +12,9 @@ use corelane_matcher::{Filter, Mqtt};
 use corelane_wire::mqtt::QoS;
 use serde::{Deserialize, Serialize};
 
+use super::drops::cause;
 use super::question::{DEFAULT_EXCHANGE, Question};
+use super::queues::kind_of;
 use super::rehearsal::{Rehearsal, Stage};
 use super::scope::entered_vhost;
 use super::vitals;
@@ -28,10 +30,28 @@ pub struct Step {
     pub depth: usize,
     pub kind: &'static str,
     pub text: String,
+    pub subject: Option<Subject>,
+    /// What the text says apart from the subject.
+    pub detail: Option<String>,
+    /// Why the message stops here.
+    pub reason: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct Subject {
+    pub kind: &'static str,
+    pub name: String,
+}
+
+impl Step {
+    fn about(&mut self, kind: &'static str, name: impl Into<String>, detail: Option<String>) {
+        (self.subject, self.detail) = (Some(Subject { kind, name: name.into() }), detail);
+    }
 }
 
 #[derive(Default, Serialize)]
 pub struct Explanation {
+    pub vhost: String,
     pub steps: Vec<Step>,
     pub delivered_to: BTreeSet<String>,
     pub stopped_by: BTreeSet<&'static str>,
@@ -73,7 +93,8 @@ impl Api {
             caller.require(Tag::Administrator)?;
         }
         let vhost = entered_vhost(question.vhost.as_deref(), caller, operator)?;
-        let mut explanation = Explanation::default();
+        let name = question.vhost.as_ref().unwrap_or(&operator.node().settings.mqtt_vhost);
+        let mut explanation = Explanation { vhost: name.clone(), ..Explanation::default() };
         if explanation.admit(question, vhost, operator)? {
             explanation.route(question, qos, vhost, operator);
             let (message, now) = (question.message(qos), vitals::now(operator.node()));
@@ -110,13 +131,17 @@ fn arrivals(trace: &Trace, question: &Question, qos: QoS, operator: &Operator) -
 }
 
 impl Explanation {
-    fn step(&mut self, depth: usize, kind: &'static str, text: String) {
-        self.steps.push(Step { depth, kind, text });
+    fn step(&mut self, depth: usize, kind: &'static str, text: String) -> &mut Step {
+        let index = self.steps.len();
+        self.steps.push(Step { depth, kind, detail: Some(text.clone()), text, subject: None, reason: None });
+        &mut self.steps[index]
     }
 
-    fn stop(&mut self, depth: usize, cause: &'static str, text: String) {
-        self.stopped_by.insert(cause);
-        self.step(depth, "stop", text);
+    fn stop(&mut self, depth: usize, reason: &'static str, text: String) -> &mut Step {
+        self.stopped_by.insert(reason);
+        let step = self.step(depth, "stop", text);
+        step.reason = Some(reason);
+        step
     }
 
     /// False if the publish would be refused before it is routed.
@@ -146,14 +171,18 @@ impl Explanation {
         };
         let lack = match grant.map(check) {
             Some(Ok(())) => {
-                self.step(0, "permission", format!("user {user:?} may publish this"));
+                self.step(0, "permission", format!("user {user:?} may publish this")).about(
+                    "user",
+                    user,
+                    Some("may publish this".into()),
+                );
                 return Ok(true);
             }
             None => "has no permissions in this virtual host".into(),
             Some(Err(Trespass::Exchange)) => format!("has no write permission on exchange {name:?}"),
             Some(Err(Trespass::Topic)) => format!("has no topic permission to write this on exchange {name:?}"),
         };
-        self.stop(0, "permission", format!("user {user:?} {lack}"));
+        self.stop(0, "permission", format!("user {user:?} {lack}")).about("user", user, Some(lack));
         Ok(false)
     }
 
@@ -162,40 +191,53 @@ impl Explanation {
         let name = exchange_name(message.exchange);
         let trace = match operator.topology(|topology| topology.vhost(vhost).trace(&Publish::new(vhost, message))) {
             Ok(trace) => trace,
-            Err(Barred::NoExchange) => return self.stop(0, "no_exchange", format!("there is no exchange {name:?}")),
+            Err(Barred::NoExchange) => {
+                self.stop(0, "no_exchange", format!("there is no exchange {name:?}"));
+                return;
+            }
             Err(Barred::Internal) => {
-                return self.stop(0, "internal_exchange", format!("exchange {name:?} is internal"));
+                let step = self.stop(0, "internal_exchange", format!("exchange {name:?} is internal"));
+                return step.about("exchange", name, Some("is internal".into()));
             }
         };
-        let (mut arrivals, mut subscribers) = (arrivals(&trace, question, qos, operator), HashSet::new());
+        let (arrivals, mut reached) = (arrivals(&trace, question, qos, operator), HashSet::new());
         let is_unrouted =
             arrivals.is_empty() && !trace.iter().any(|(_, waypoint)| matches!(waypoint, Waypoint::Route(_)));
         for (depth, waypoint) in trace {
             match waypoint {
                 Waypoint::Exchange(name, kind) => {
-                    let kind = format!("{kind:?}").to_lowercase();
-                    self.step(depth, "exchange", format!("exchange {:?} ({kind})", exchange_name(&name)));
-                }
-                Waypoint::Revisit(name) => {
-                    self.step(depth, "exchange", format!("exchange {:?}: see above", text(&name)))
-                }
-                Waypoint::Binding(binding) => {
-                    let arguments =
-                        (!binding.arguments.is_empty()).then(|| format!(" {}", table_to_json(&binding.arguments)));
-                    self.step(
-                        depth,
-                        "binding",
-                        format!("binding {:?}{}", text(&binding.key), arguments.unwrap_or_default()),
+                    let (name, kind) = (exchange_name(&name), format!("{kind:?}").to_lowercase());
+                    self.step(depth, "exchange", format!("exchange {name:?} ({kind})")).about(
+                        "exchange",
+                        name,
+                        Some(kind),
                     );
                 }
-                Waypoint::Alternate => self.step(depth, "binding", "nothing matches, so on to the alternate".into()),
-                Waypoint::Queue(target) => match arrivals.remove(&target.queue) {
-                    Some(arrival) => self.arrive(depth, &arrival),
-                    None => self.step(depth, "queue", "a queue that is named above, and gets one copy".into()),
+                Waypoint::Revisit(name) => {
+                    let step = self.step(depth, "exchange", format!("exchange {:?}: see above", text(&name)));
+                    step.about("exchange", text(&name), Some("see above".into()));
+                }
+                Waypoint::Binding(binding) => {
+                    let key = text(&binding.key);
+                    let arguments =
+                        (!binding.arguments.is_empty()).then(|| table_to_json(&binding.arguments).to_string());
+                    let words = format!("binding {key:?} {}", arguments.as_deref().unwrap_or_default());
+                    self.step(depth, "binding", words.trim_end().into()).about("binding", key, arguments);
+                }
+                Waypoint::Alternate => {
+                    _ = self.step(depth, "binding", "nothing matches, so on to the alternate".into())
+                }
+                Waypoint::Queue(target) => match arrivals.get(&target.queue) {
+                    Some(arrival) if reached.insert(target.queue) => self.arrive(depth, arrival),
+                    Some(Arrival { queue, .. }) => {
+                        let step = self.step(depth, "queue", "a queue that is named above, and gets one copy".into());
+                        step.about(kind_of(queue), text(&queue.name), Some("see above: it gets one copy".into()));
+                    }
+                    None => _ = self.step(depth, "queue", "a queue that has just been deleted".into()),
                 },
                 Waypoint::Subscriber(target) => {
-                    if let Some(arrival) = arrivals.get(&target.queue).filter(|_| subscribers.insert(target.queue)) {
-                        self.step(depth, "subscription", subscription_text(arrival, &message));
+                    if let Some(arrival) = arrivals.get(&target.queue).filter(|_| reached.insert(target.queue)) {
+                        self.subscribe(depth, arrival, &message);
                         self.arrive(depth + 1, arrival);
                     }
                 }
@@ -207,24 +249,36 @@ impl Explanation {
                 Waypoint::DeadEnd if is_unrouted => {
                     self.stop(depth, DropReason::Unrouted.name(), cause(DropReason::Unrouted).into());
                 }
-                Waypoint::DeadEnd => self.step(depth, "binding", cause(DropReason::Unrouted).into()),
+                Waypoint::DeadEnd => _ = self.step(depth, "binding", cause(DropReason::Unrouted).into()),
             }
         }
     }
 
+    fn subscribe(&mut self, depth: usize, arrival: &Arrival, message: &Message<'_>) {
+        let found = matching(arrival, message);
+        let Some((first, others)) = found.split_first() else {
+            let step = self.step(depth, "subscription", "shared subscription".into());
+            return step.about("subscription", text(&arrival.queue.name), Some("shared".into()));
+        };
+        let others = others.iter().map(|other| format!(" and {:?} at QoS {}", text(&other.filter), other.qos as u8));
+        let (filter, detail) =
+            (text(&first.filter), format!("at QoS {}{}", first.qos as u8, others.collect::<String>()));
+        self.step(depth, "subscription", format!("subscription {filter:?} {detail}")).about(
+            "subscription",
+            filter,
+            Some(detail),
+        );
+    }
+
     fn arrive(&mut self, depth: usize, Arrival { queue, granted, forecast, .. }: &Arrival) {
-        let (kind, noun, name) = match queue.spec.kind {
-            QueueKind::Session => ("session", "MQTT client", session_queue_name(&queue.name, *granted as u8)),
-            _ => ("queue", "queue", queue.name.to_vec()),
+        let (noun, name) = match queue.spec.kind {
+            QueueKind::Session => ("MQTT client", session_queue_name(&queue.name, *granted as u8)),
+            _ => ("queue", queue.name.to_vec()),
         };
         let (subject, ready) = (format!("{noun} {:?}", text(&queue.name)), queue.load.ready);
         let fate = match *forecast {
-            Forecast::Refused(reason) => {
-                return self.stop(depth, reason.name(), format!("{subject}: refused, because {}", cause(reason)));
-            }
-            Forecast::Dropped(reason) => {
-                return self.stop(depth, reason.name(), format!("{subject}: dropped, because {}", cause(reason)));
-            }
+            Forecast::Refused(reason) => format!("refused, because {}", cause(reason)),
+            Forecast::Dropped(reason) => format!("dropped, because {}", cause(reason)),
             Forecast::Delivered => "delivered at once".into(),
             Forecast::Displaces => format!("full with {ready} messages, so its oldest makes room"),
             Forecast::Queued | Forecast::Holds if queue.consumers == 0 => {
@@ -232,8 +286,13 @@ impl Explanation {
             }
             Forecast::Queued | Forecast::Holds => format!("waits behind {ready} messages"),
         };
-        self.delivered_to.insert(text(&name).into_owned());
-        self.step(depth, kind, format!("{subject}: {fate}"));
+        let step = if let Forecast::Refused(reason) | Forecast::Dropped(reason) = *forecast {
+            self.stop(depth, reason.name(), format!("{subject}: {fate}"))
+        } else {
+            self.delivered_to.insert(text(&name).into_owned());
+            self.step(depth, kind_of(queue), format!("{subject}: {fate}"))
+        };
+        step.about(kind_of(queue), text(&queue.name), Some(fate));
         if *forecast == Forecast::Holds {
             self.stop(depth + 1, "disk_held", "the disk is near its limit, so the publisher is then held".into());
         }
@@ -244,27 +303,15 @@ fn exchange_name(name: &[u8]) -> std::borrow::Cow<'_, str> {
     if name.is_empty() { DEFAULT_EXCHANGE.into() } else { text(name) }
 }
 
-fn subscription_text(arrival: &Arrival, message: &Message<'_>) -> String {
+/// In the order of their filters. A shared subscription is not among them.
+fn matching<'a>(arrival: &'a Arrival, message: &Message<'_>) -> Vec<&'a SubscriptionReport> {
     let matches = |subscription: &&SubscriptionReport| {
         Filter::<Mqtt>::parse(&subscription.filter).is_ok_and(|filter| match message.meta.origin {
             Protocol::Mqtt => filter.matches(message.name),
             Protocol::Amqp => filter.matches_bridged(message.name),
         })
     };
-    let describe = |own: &SubscriptionReport| format!("{:?} at QoS {}", text(&own.filter), own.qos as u8);
-    let mut filters: Vec<_> = arrival.subscriptions.iter().filter(matches).map(describe).collect();
-    filters.sort_unstable();
-    if filters.is_empty() { "shared subscription".into() } else { format!("subscription {}", filters.join(" and ")) }
-}
-
-fn cause(reason: DropReason) -> &'static str {
-    match reason {
-        DropReason::Unrouted => "no binding or subscription matches",
-        DropReason::IllegalTopic => "the routing key is not a legal MQTT topic",
-        DropReason::Offline => "QoS 0 is not kept for an absent client",
-        DropReason::SlowSubscriber => "its QoS 0 backlog is too large, or has stopped moving",
-        DropReason::QueueFull => "it is at its limit",
-        DropReason::NoRoom => "the disk is full",
-        other => other.name(),
-    }
+    let mut found: Vec<_> = arrival.subscriptions.iter().filter(matches).collect();
+    found.sort_unstable_by_key(|subscription| &subscription.filter);
+    found
 }

@@ -3,29 +3,36 @@
 //! A handler copies small reports from the shards, and builds JSON off them, only for the page that was asked for.
 
 mod channels;
+mod closed;
 mod connections;
 mod consumers;
 mod drops;
 mod explain;
 mod metrics;
 mod overview;
+mod pulse;
 mod question;
 mod queues;
 mod rates;
 mod rehearsal;
 mod routing;
 mod scope;
+mod session_queues;
 mod sessions;
 mod status;
+mod subscriptions;
 mod tap;
+mod topics;
 mod vitals;
+
+use std::sync::Arc;
 
 use axum::routing::get;
 use axum::{Extension, Router};
 
 use crate::api::Api;
 
-pub use sessions::session_queues;
+pub use session_queues::session_queues;
 
 /// Paths are whole, `/api` included.
 pub fn routes() -> Router<Api> {
@@ -53,10 +60,18 @@ pub fn routes() -> Router<Api> {
         .route("/api/routes/{name}", get(routing::show_route))
         .route("/api/corelane/overlay", get(routing::show_overlay).delete(routing::clear_overlay))
         .route("/api/corelane/status", get(status::show))
+        .route("/api/corelane/pulse", get(pulse::show))
+        .route("/api/corelane/sessions", get(sessions::list))
+        .route("/api/corelane/sessions/{vhost}", get(sessions::list))
+        .route("/api/corelane/sessions/{vhost}/{client_id}", get(sessions::show))
+        .route("/api/corelane/closed", get(closed::list))
+        .route("/api/corelane/topics", get(topics::list))
         .route("/api/corelane/drops", get(drops::list))
         .route("/api/corelane/explain", get(explain::show).post(explain::show))
         .route("/api/corelane/tap", get(tap::open))
         .route("/metrics", get(metrics::show))
         .layer(Extension(rates::Rates::default()))
+        .layer(Extension(pulse::Recorder::default()))
+        .layer(Extension(Arc::new(topics::Watches::default())))
         .layer(Extension(tap::Places::default()))
 }

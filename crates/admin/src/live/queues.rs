@@ -22,6 +22,11 @@ pub fn queue_name(report: &QueueReport) -> Vec<u8> {
     report.session.map_or_else(|| report.name.to_vec(), |face| session_queue_name(&report.name, face.qos))
 }
 
+/// What a backlog belongs to, where a session is named by its client id.
+pub fn kind_of(report: &QueueReport) -> &'static str {
+    if report.spec.kind == QueueKind::Session { "session" } else { "queue" }
+}
+
 pub fn load_counters(load: Load) -> [(&'static str, u64); 3] {
     [
         ("messages", load.ready + load.unacknowledged),
@@ -68,6 +73,10 @@ fn type_name(report: &QueueReport) -> &'static str {
     }
 }
 
+fn face_qos(report: &QueueReport) -> Option<u8> {
+    report.session.map(|face| face.qos)
+}
+
 fn is_durable(report: &QueueReport) -> bool {
     report.spec.durable || report.session.is_some()
 }
@@ -79,7 +88,7 @@ fn render(Queue { name, report }: &Queue, scope: &Scope) -> Value {
         Some(Some(expiry_s @ 1..)) => (false, json!({ "x-expires": u64::from(expiry_s) * 1000 })),
         Some(expiry_s) => (expiry_s.is_some(), json!({})),
     };
-    let qos = report.session.map(|face| face.qos);
+    let qos = face_qos(report);
     let mut shown = json!({
         "name": text(name),
         "vhost": scope.vhost_name(report.vhost),
@@ -113,9 +122,13 @@ pub async fn list(Entered(scope): Entered, mut listing: Listing) -> ApiResult<Js
             let mut queues = gather(scope, |_| true);
             for (index, (field, _)) in load_counters(Load::default()).into_iter().enumerate() {
                 listing.presort(&mut queues, field, |queue| load_counters(queue.report.load)[index].1);
+                listing.presort(&mut queues, &format!("{field}_details.rate"), |Queue { report, .. }| {
+                    scope.rates.rank(Subject::Load(report.id, face_qos(report)), &load_counters(report.load), index)
+                });
             }
             listing.presort(&mut queues, "consumers", |queue| queue.report.consumers);
             listing.presort(&mut queues, "message_bytes", |queue| queue.report.load.ready_bytes);
+            listing.presort(&mut queues, "message_bytes_ready", |queue| queue.report.load.ready_bytes);
             listing.presort(&mut queues, "memory", |queue| queue.report.load.memory_bytes);
             listing.presort(&mut queues, "vhost", |queue| scope.vhost_name(queue.report.vhost));
             listing.presort(&mut queues, "type", |queue| type_name(&queue.report));
@@ -124,6 +137,13 @@ pub async fn list(Entered(scope): Entered, mut listing: Listing) -> ApiResult<Js
             for (index, (field, _)) in traffic_counters(Traffic::default()).into_iter().enumerate() {
                 let field = format!("message_stats.{field}");
                 listing.presort(&mut queues, &field, |queue| traffic_counters(queue.report.traffic)[index].1);
+                listing.presort(&mut queues, &format!("{field}_details.rate"), |Queue { report, .. }| {
+                    scope.rates.rank(
+                        Subject::Traffic(report.id, face_qos(report)),
+                        &traffic_counters(report.traffic),
+                        index,
+                    )
+                });
             }
             ["state", "node"].into_iter().for_each(|same_for_all| listing.presort(&mut queues, same_for_all, |_| ()));
             listing.respond(queues, |queue| &queue.name, |queue| render(queue, scope))

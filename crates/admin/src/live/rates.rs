@@ -42,12 +42,21 @@ pub struct Rates(Arc<Mutex<History>>);
 impl Rates {
     /// A field for each counter, and one for its rate. A subject's counters are always the same, in the same order.
     pub fn counters(&self, subject: Subject, counters: &[(&str, u64)]) -> Object {
-        let now = Sample { at: Instant::now(), counts: counters.iter().map(|&(_, count)| count).collect() };
-        let rates = self.0.lock().unwrap_or_else(PoisonError::into_inner).rates(subject, now);
+        let rates = self.measure(subject, counters);
         let fields = counters.iter().zip(rates).flat_map(|(&(name, count), rate)| {
             [(name.into(), count.into()), (format!("{name}_details"), json!({ "rate": rate }))]
         });
         fields.collect()
+    }
+
+    /// The rate of the counter at `index`, as a key to sort by.
+    pub fn rank(&self, subject: Subject, counters: &[(&str, u64)], index: usize) -> i64 {
+        (self.measure(subject, counters)[index] * 10.0).round() as i64
+    }
+
+    fn measure(&self, subject: Subject, counters: &[(&str, u64)]) -> Vec<f64> {
+        let now = Sample { at: Instant::now(), counts: counters.iter().map(|&(_, count)| count).collect() };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).rates(subject, now)
     }
 }
 

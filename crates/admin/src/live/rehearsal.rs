@@ -32,8 +32,19 @@ pub struct Effect {
     pub cause: Option<String>,
     /// Where it goes. With any verdict but `sent`, that is the route's `otherwise`.
     pub destination: Option<String>,
+    pub target: Option<Address>,
     /// Also absent if the caller may not read at the destination.
     pub output: Option<Output>,
+}
+
+/// A destination, in parts.
+#[derive(Serialize)]
+pub struct Address {
+    pub kind: &'static str,
+    /// Absent if it is the name of an output that is not shown.
+    pub name: Option<String>,
+    pub vhost: Option<String>,
+    pub link: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -92,6 +103,7 @@ impl Stage<'_> {
             verdict,
             cause,
             destination: sent.map(|(target, _)| destination(target)),
+            target: sent.map(|(target, _)| address(target, readable.map(|(_, message)| message.name))),
             output: readable.map(|(_, message)| show(message)),
         }
     }
@@ -122,6 +134,19 @@ fn timing(spec: &RouteSpec) -> Option<String> {
     let every = every.map(|period| format!("every {period:?}, with the latest values of its other signals"));
     let batch = spec.batch.map(|batch| format!("in an array of up to {}, within {:?}", batch.max, batch.within));
     every.into_iter().chain(batch).reduce(|first, second| format!("{first}, {second}"))
+}
+
+fn address(target: &Target, output_name: Option<&[u8]>) -> Address {
+    let output_name = output_name.map(|name| text(name).into_owned());
+    let (kind, name) = match &target.place {
+        Place::Topic(_) | Place::Kafka { .. } => ("topic", output_name),
+        Place::Exchange { name, .. } => ("exchange", Some(name.clone())),
+        Place::Queue(_) => ("queue", output_name),
+    };
+    match &target.side {
+        Side::Local { vhost } => Address { kind, name, vhost: Some(vhost.clone()), link: None },
+        Side::Link(link) => Address { kind, name, vhost: None, link: Some(link.clone()) },
+    }
 }
 
 fn destination(target: &Target) -> String {

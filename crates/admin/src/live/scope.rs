@@ -81,6 +81,17 @@ impl Scope {
         self.vhosts.contains_key(&vhost)
     }
 
+    pub fn covers_name(&self, vhost: &str) -> bool {
+        self.vhosts.values().any(|name| **name == *vhost)
+    }
+
+    /// Without the virtual hosts that the caller may only watch.
+    pub fn entered(&self) -> Self {
+        let mut vhosts = HashMap::clone(&self.vhosts);
+        self.api.operator.topology(|topology| vhosts.retain(|&id, _| self.caller.may_enter(topology.vhost(id))));
+        Self { vhosts: Arc::new(vhosts), ..self.clone() }
+    }
+
     pub fn vhost_name(&self, vhost: VhostId) -> &str {
         self.vhosts.get(&vhost).map_or("", |name| name)
     }

@@ -18,7 +18,6 @@ pub async fn show(caller: Caller, State(api): State<Api>) -> ApiResult<Json<Valu
         let (node, vitals) = (operator.node(), Vitals::of_all(operator));
         let drops = DropReason::ALL.map(|(reason, name)| (name, node.total(|stats| stats.drops(reason))));
         let drops = drops.into_iter().filter(|&(_, count)| count > 0).map(|(name, count)| (name.into(), count.into()));
-        let disk = node.disk();
         Ok(Json(json!({
             "version": VERSION,
             "uptime_s": vitals::uptime(node).as_secs(),
@@ -31,18 +30,9 @@ pub async fn show(caller: Caller, State(api): State<Api>) -> ApiResult<Json<Valu
             "queues": vitals.queues,
             "published": node.total(|stats| &stats.published),
             "delivered": node.total(|stats| &stats.delivered),
-            "backlog": {
-                "messages": vitals.load.ready,
-                "unacknowledged": vitals.load.unacknowledged,
-                "bytes": vitals.load.ready_bytes,
-            },
-            "memory": { "used_bytes": vitals::resident_bytes(), "limit_bytes": node.settings.memory_limit_bytes },
-            "disk": {
-                "used_bytes": disk.usage.used_bytes,
-                "free_bytes": disk.usage.free_bytes,
-                "limit_bytes": disk.usage.limit_bytes,
-                "space": vitals::space_name(disk.usage.space),
-            },
+            "backlog": vitals::render_backlog(vitals.load),
+            "memory": vitals::render_memory(node),
+            "disk": vitals::render_disk(node),
             "held_publishers": vitals.held_publishers,
             "drops": drops.collect::<Object>(),
             "links": routing.links,

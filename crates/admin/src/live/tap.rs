@@ -23,7 +23,7 @@ use super::scope::entered_vhost;
 use crate::api::Api;
 use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{payload_as_text, text};
+use crate::fields::{excerpt_as_text, text};
 use crate::request::Query;
 
 const MOST_TAPS: usize = 16;
@@ -53,14 +53,17 @@ struct Reader {
     _place: OwnedSemaphorePermit,
 }
 
-/// The user's rights as they are now, if those allow the tap.
-fn authorise(user: &str, vhost: VhostId, binding_key: &[u8], operator: &Operator) -> Option<Grant> {
+/// The user's rights as they are now, if those allow reading the MQTT exchange.
+pub fn reader_grant(user: &str, vhost: VhostId, operator: &Operator) -> Option<Grant> {
     let exchange = operator.node().settings.mqtt_exchange.as_bytes();
     let grant = operator.topology(|topology| Grant::new(topology.user(user)?.clone(), vhost, None, topology))?;
-    let is_allowed = Caller { user: grant.user.clone() }.has(Tag::Management)
-        && grant.allows(Right::Read, exchange)
-        && grant.may_read_topic(exchange, binding_key);
-    is_allowed.then_some(grant)
+    (Caller { user: grant.user.clone() }.has(Tag::Management) && grant.allows(Right::Read, exchange)).then_some(grant)
+}
+
+/// The same, if they also allow the tap's filter.
+fn authorise(user: &str, vhost: VhostId, binding_key: &[u8], operator: &Operator) -> Option<Grant> {
+    let exchange = operator.node().settings.mqtt_exchange.as_bytes();
+    reader_grant(user, vhost, operator).filter(|grant| grant.may_read_topic(exchange, binding_key))
 }
 
 pub async fn open(
@@ -116,7 +119,7 @@ impl Reader {
 }
 
 fn render(Tapped { topic, payload, payload_bytes, qos }: &Tapped) -> Value {
-    let (payload, encoding) = payload_as_text(payload);
+    let (payload, encoding) = excerpt_as_text(payload, *payload_bytes);
     json!({
         "topic": text(topic),
         "payload": payload,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use corelane_core::report::{Dialect, Load, Pace, Space, Traffic};
 use corelane_core::{Millis, Node, VhostId};
 use corelane_io::Operator;
+use serde_json::{Value, json};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -88,6 +89,24 @@ pub fn uptime(node: &Node) -> Duration {
 
 pub fn now(node: &Node) -> Millis {
     node.started_at + uptime(node).as_millis() as Millis
+}
+
+pub fn render_backlog(load: Load) -> Value {
+    json!({ "messages": load.ready, "unacknowledged": load.unacknowledged, "bytes": load.ready_bytes })
+}
+
+pub fn render_memory(node: &Node) -> Value {
+    json!({ "used_bytes": resident_bytes(), "limit_bytes": node.settings.memory_limit_bytes })
+}
+
+pub fn render_disk(node: &Node) -> Value {
+    let usage = node.disk().usage;
+    json!({
+        "used_bytes": usage.used_bytes,
+        "free_bytes": usage.free_bytes,
+        "limit_bytes": usage.limit_bytes,
+        "space": space_name(usage.space),
+    })
 }
 
 pub fn space_name(space: Space) -> &'static str {

@@ -8,7 +8,7 @@ use corelane_amqp::declared::exchange_kind_name;
 use corelane_core::{ExchangeKind, ExchangeSpec, Vhost};
 use serde_json::{Value, json};
 
-use super::{Conditions, Scope, exchange_named, list, put_status, with_client};
+use super::{Conditions, Scope, exchange_named, put_status, with_client};
 use crate::amqp_client::{method, short, table};
 use crate::api::Api;
 use crate::caller::Caller;
@@ -49,10 +49,18 @@ fn describe(vhost: &Vhost, name: &[u8]) -> Option<Value> {
     Some(shown)
 }
 
-fn describe_all(vhost: &Vhost) -> impl Iterator<Item = Value> {
-    let mut names: Vec<&[u8]> = vhost.exchanges().map(|(name, _)| &**name).chain([&[][..]]).collect();
-    names.sort_unstable();
-    names.into_iter().filter_map(|name| describe(vhost, name))
+fn respond(vhosts: Vec<&Vhost>, mut listing: Listing) -> ApiResult<Json<Value>> {
+    let (default, mut exchanges) = (ExchangeSpec::durable(ExchangeKind::Direct), Vec::new());
+    for vhost in vhosts {
+        let (first, named) =
+            (exchanges.len(), vhost.exchanges().map(|(name, exchange)| (vhost, &**name, &exchange.spec)));
+        exchanges.extend(named.chain([(vhost, &[][..], &default)]));
+        exchanges[first..].sort_unstable_by_key(|&(_, name, _)| name);
+    }
+    listing.presort(&mut exchanges, "vhost", |&(vhost, ..)| &vhost.name);
+    listing.presort(&mut exchanges, "type", |(.., spec)| exchange_kind_name(spec.kind));
+    listing.presort(&mut exchanges, "durable", |(.., spec)| spec.durable);
+    listing.respond(exchanges, |&(_, name, _)| name, |&(vhost, name, _)| describe(vhost, name).unwrap_or_default())
 }
 
 fn find(api: &Api, caller: &Caller, vhost: &str, name: &str) -> ApiResult<Option<Value>> {
@@ -65,8 +73,8 @@ async fn all(
     Path(Scope { vhost }): Path<Scope>,
     listing: Listing,
 ) -> ApiResult<Json<Value>> {
-    list(&api, listing, move |topology| {
-        Ok(caller.scope(topology, vhost.as_deref())?.into_iter().flat_map(describe_all).collect())
+    api.blocking(move |operator| {
+        operator.topology(|topology| respond(caller.scope(topology, vhost.as_deref())?, listing))
     })
     .await
 }

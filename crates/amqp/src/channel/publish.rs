@@ -33,6 +33,7 @@ impl Call<'_, '_> {
         if method.immediate {
             return Err(fault!(NotImplemented, "immediate=true"));
         }
+        self.cx.hub.local.ports.count_received(self.client.token);
         let qos = if header.delivery_mode == Some(2) { QoS::AtLeastOnce } else { QoS::AtMostOnce };
         let priority = header.priority.unwrap_or(0);
         let message = Message {

@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use bstr::ByteSlice;
 use corelane_core::access::{Grant, Login, User};
-use corelane_core::{Cx, Local, Token, Topology, trail};
+use corelane_core::{CloseReason, Cx, Local, Party, Token, Topology, trail};
 use corelane_wire::amqp::protocol::connection::{self, AMQPMethod};
 use corelane_wire::amqp::types::{AMQPValue, FieldTable};
 use corelane_wire::amqp::{self, AMQPClass, MIN_FRAME_MAX, Table, Value};
@@ -160,6 +160,8 @@ fn log_in(
             user.as_bstr(),
             local.ports.peer(token).address
         );
+        let party = Party { user: if let Login::Password { .. } = login { user } else { &[] }, ..Party::default() };
+        local.note_closing(token, party, CloseReason::LoginRefused, &format_args!("It was refused: {denial}"));
         fault!(
             AccessRefused,
             "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."

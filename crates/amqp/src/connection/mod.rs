@@ -3,7 +3,9 @@
 mod channels;
 mod handshake;
 
-use corelane_core::{Answer, Cx, Farewell, Flow, Millis, NEVER, Query, Skim, Timer, Token};
+use std::fmt::Display;
+
+use corelane_core::{Answer, CloseReason, Cx, Farewell, Flow, Millis, NEVER, Party, Query, Skim, Timer, Token};
 use corelane_wire::amqp::protocol::connection::AMQPMethod;
 use corelane_wire::amqp::{self, AMQPClass, FRAME_OVERHEAD, Frame, FrameKind, Method, PROTOCOL_HEADER, ReplyCode};
 
@@ -90,6 +92,12 @@ impl Connection {
                 "{} connected to the AMQP port, but not with AMQP 0-9-1",
                 local.ports.peer(self.token).address
             );
+            local.note_closing(
+                self.token,
+                Party::default(),
+                CloseReason::ProtocolError,
+                &"It does not speak AMQP 0-9-1",
+            );
             local.ports.write(self.token, |out| out.tail().extend_from_slice(PROTOCOL_HEADER));
             local.ports.close(self.token);
         }
@@ -114,6 +122,7 @@ impl Connection {
     fn handle_method(&mut self, payload: &[u8], shared: &mut Shared, cx: &mut Cx<'_>) -> Outcome {
         match (&self.phase, amqp::parse_method(payload)?) {
             (_, AMQPClass::Connection(AMQPMethod::Close(_))) => {
+                self.note_closing(CloseReason::Client, &"The client closed the connection", cx);
                 self.send_receipts(shared, cx);
                 if !self.release(Some(self.token), shared, cx) {
                     self.confirm_close(cx);
@@ -226,6 +235,7 @@ impl Connection {
         if why == Farewell::Silence && matches!(self.phase, Phase::Open(_)) {
             let address = cx.hub.local.ports.peer(self.token).address;
             tracing::info!("closing the AMQP connection from {address}: it has missed its heartbeats");
+            self.note_closing(CloseReason::KeepAlive, &"It missed its heartbeats", cx);
         }
         match self.phase {
             Phase::Open(_) => self.abort(fault, shared, cx),
@@ -239,6 +249,7 @@ impl Connection {
         if let Phase::Open(channels) = &mut self.phase
             && !channels.renew_grant(cx.topology)
         {
+            self.note_closing(CloseReason::NotPermitted, &"Its user is no longer allowed what it did", cx);
             self.handle_farewell(Farewell::Evicted, shared, cx);
         }
     }
@@ -255,10 +266,16 @@ impl Connection {
         if let Phase::Closing = self.phase {
             return;
         }
+        let Report { code, text: reply_text, cause: (class_id, method_id) } = fault.into_report();
+        let reason = match (&self.phase, code) {
+            (Phase::Handshake(Handshake::Open(..)), ReplyCode::NotAllowed) => CloseReason::LoginRefused,
+            (_, ReplyCode::ConnectionForced) => CloseReason::Operator,
+            _ => CloseReason::ProtocolError,
+        };
+        self.note_closing(reason, &format_args!("The router closed it with {}", reply_text.as_str()), cx);
         self.send_receipts(shared, cx);
         self.release(None, shared, cx);
         self.phase = Phase::Closing;
-        let Report { code, text: reply_text, cause: (class_id, method_id) } = fault.into_report();
         // A refused login and a silence are in the log already, and a shutdown would fill it.
         if !matches!(code, ReplyCode::AccessRefused | ReplyCode::ConnectionForced) {
             let address = cx.hub.local.ports.peer(self.token).address;
@@ -267,6 +284,15 @@ impl Connection {
         let reply_code = code.code();
         self.send(&method!(Connection, connection::Close { reply_code, reply_text, class_id, method_id }), cx);
         self.wake_at(cx.hub.local.now + CLOSE_OK_TIMEOUT_MS, cx);
+    }
+
+    fn note_closing(&self, reason: CloseReason, why: &dyn Display, cx: &mut Cx<'_>) {
+        let (vhost, user) = match &self.phase {
+            Phase::Open(channels) => (Some(channels.client.vhost), &*channels.client.grant.user.name),
+            Phase::Handshake(Handshake::TuneOk(user, _) | Handshake::Open(user, _)) => (None, &*user.name),
+            _ => (None, ""),
+        };
+        cx.hub.local.note_closing(self.token, Party { vhost, user: user.as_bytes(), client_id: &[] }, reason, why);
     }
 
     fn abort(&mut self, fault: Fault, shared: &mut Shared, cx: &mut Cx<'_>) {

@@ -70,6 +70,7 @@ impl Outlet for Deliveries {
             exchange: message.exchange,
             routing_key: message.name,
         };
+        local.ports.count_sent(window.address.token);
         window.address.write(&message, local, |out, channel| deliver.write(out, channel));
         // A crash before it has landed on the disk makes its publisher send it again, as a new message.
         if delivery.message.meta.qos == QoS::ExactlyOnce {
@@ -168,6 +169,7 @@ impl Deliveries {
             routing_key: message.name,
             message_count: fetched.remaining.try_into().unwrap_or(u32::MAX),
         };
+        local.ports.count_sent(window.address.token);
         window.address.write(&message, local, |out, channel| get_ok.write(out, channel));
     }
 

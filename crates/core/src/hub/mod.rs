@@ -10,7 +10,7 @@ mod report;
 mod review;
 mod space;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use corelane_store::{Batch, LogId};
 use slotmap::{KeyData, SlotMap};
@@ -26,8 +26,9 @@ use crate::node::Node;
 use crate::note::{Answer, Note, Request, Settlement};
 use crate::ports::Ports;
 use crate::queue::Queue;
-use crate::tap::Tap;
+use crate::tap::TapFeed;
 use crate::tickets::Receipts;
+use crate::topics::CensusFeed;
 use crate::topology::{Router, Topology};
 
 pub(crate) use dead_letter::DeadLetter;
@@ -51,7 +52,8 @@ pub struct Hub {
     /// Dead letters that may be forgotten at their source once their destinations have them.
     buried: Receipts<(LogId, u64)>,
     replays: Vec<replay::Replay>,
-    taps: Vec<Weak<Tap>>,
+    taps: Vec<TapFeed>,
+    censuses: Vec<CensusFeed>,
     /// The retained publishes on this shard so far.
     retained_count: u64,
     /// The topics that have changed since that count was `saved_retained_count`.
@@ -81,6 +83,7 @@ impl Hub {
             buried: Receipts::default(),
             replays: Vec::new(),
             taps: Vec::new(),
+            censuses: Vec::new(),
             retained_count: 0,
             unsaved_retained: Vec::new(),
             saved_retained_count: 0,

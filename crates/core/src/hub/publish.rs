@@ -139,8 +139,8 @@ impl Hub {
         outlets: &mut Outlets<'_>,
     ) -> Verdict {
         self.local.stats.published.add(1);
-        if !self.taps.is_empty() {
-            self.feed_taps(publish);
+        if !self.taps.is_empty() || !self.censuses.is_empty() {
+            self.feed_observers(publish);
         }
         let is_retained = publish.message.meta.retain;
         if is_retained && !self.retain(publish.vhost, &Message { trail: &[], ..publish.message }) {

@@ -1,6 +1,6 @@
 //! What a hub tells an operator.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::{Hub, Publish};
 use crate::ids::{ConsumerKey, QueueId};
@@ -9,6 +9,8 @@ use crate::note::ConsumerId;
 use crate::queue::Queue;
 use crate::report::{DropExample, Forecast, Load, QueueReport, Tap};
 use crate::stats::DropReason;
+use crate::tap::TapFeed;
+use crate::topics::{Census, CensusFeed};
 
 impl Hub {
     fn own_queue(&self, id: QueueId) -> Option<&Queue> {
@@ -56,13 +58,23 @@ impl Hub {
 
     /// The tap ends when its last other reference does.
     pub fn add_tap(&mut self, tap: &Arc<Tap>) {
-        self.taps.retain(|tap| tap.strong_count() > 0);
-        self.taps.push(Arc::downgrade(tap));
+        self.taps.retain(TapFeed::is_open);
+        self.taps.push(TapFeed::new(tap));
+    }
+
+    /// Feeds a census for the next several seconds.
+    pub fn watch_topics(&mut self, census: &Arc<Census>) {
+        let place = self.censuses.iter().position(|feed| feed.vhost == census.vhost).unwrap_or_else(|| {
+            self.censuses.push(CensusFeed::new(census.vhost));
+            self.censuses.len() - 1
+        });
+        self.censuses[place].renew(census, self.local.now);
     }
 
     #[cold]
-    pub(super) fn feed_taps(&mut self, publish: &Publish<'_>) {
-        let mqtt_exchange = &self.local.node.settings.mqtt_exchange;
-        self.taps.retain(|tap| Weak::upgrade(tap).map(|tap| tap.offer(publish, mqtt_exchange)).is_some());
+    pub(super) fn feed_observers(&mut self, publish: &Publish<'_>) {
+        let (mqtt_exchange, now) = (&self.local.node.settings.mqtt_exchange, self.local.now);
+        self.taps.retain_mut(|feed| feed.offer(publish, mqtt_exchange, now));
+        self.censuses.retain_mut(|feed| feed.offer(publish, mqtt_exchange, now));
     }
 }

@@ -24,6 +24,7 @@ impl Queue {
             },
             traffic: self.traffic,
             consumers: self.consumers.len(),
+            holds_publishers: self.blocked_count() > 0,
             session: None,
         }
     }
