@@ -61,6 +61,15 @@ def test_explain_follows_subscriptions_and_bindings_through_exchanges(amqp, api,
     ]
     text = " ".join(step["text"] for step in explanation["steps"])
     assert "plant/+/temp" in text and "plant.#" in text and "office" not in text
+    assert [(step["subject"]["kind"], step["subject"]["name"]) for step in explanation["steps"]] == [
+        ("exchange", "amq.topic"),
+        ("subscription", "plant/+/temp"),
+        ("session", panel.client_id),
+        ("binding", "plant.#"),
+        ("exchange", "archive"),
+        ("binding", ""),
+        ("queue", "history"),
+    ]
 
 
 def test_explain_follows_an_alternate_exchange_and_leaves_a_cycle(amqp, api):
@@ -88,6 +97,8 @@ def test_explain_names_what_would_stop_a_message(amqp, api, mqtt):
     assert stops("nowhere") == (["unrouted"], [])
     assert stops("key", exchange="missing") == (["no_exchange"], [])
     assert stops("full", exchange="amq.default") == (["queue_full"], [])
+    refusal = explain(api, "full", vhost=vhost, exchange="amq.default")["steps"][-1]
+    assert (refusal["reason"], refusal["subject"]) == ("queue_full", {"kind": "queue", "name": "full"})
 
     panel = mqtt(user=f"{vhost}:{ADMIN_USER}", clean=False)
     panel.subscribe("alarms")

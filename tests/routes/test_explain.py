@@ -59,6 +59,7 @@ def test_a_filtered_message_is_followed_to_otherwise(router, tmp_path):
     (result,) = results(router, "plant/hamburg", "--payload", f"@{tmp_path / 'payload'}")
     assert result["verdict"] == "filtered" and "queue" in result["destination"]
     assert result["output"] == {"name": "normal", "payload": "/w==", "payload_encoding": "base64", "bytes": 1}
+    assert result["target"] == {"kind": "queue", "name": "normal", "vhost": "/", "link": None}
     assert "cannot read" in router.cli("explain", "a", "--payload", f"@{tmp_path}/none", check=False).stderr
 
 
