@@ -46,6 +46,10 @@ impl Portal {
         &self.api.options.node_name
     }
 
+    pub fn mqtt_vhost(&self) -> &str {
+        &self.api.operator.node().settings.mqtt_vhost
+    }
+
     /// Checks, throttles and logs as for a request to the API.
     pub async fn log_in(&self, name: String, password: Vec<u8>, visitor: Visitor) -> ApiResult<Login> {
         let Caller { user } = caller::log_in(&self.api, name, password, visitor).await?;

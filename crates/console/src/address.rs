@@ -47,6 +47,36 @@ impl Address {
         Self::page("/session").with("vhost", vhost).with("client_id", client_id)
     }
 
+    pub fn route(name: &str) -> Self {
+        Self::page("/route").with("name", name)
+    }
+
+    pub fn tap(vhost: &str, filter: &str) -> Self {
+        Self::page("/tap").with("vhost", vhost).with("filter", filter)
+    }
+
+    pub fn explain(vhost: &str, topic: &str) -> Self {
+        Self::page("/explain").with("vhost", vhost).with("topic", topic)
+    }
+
+    /// The page about what a trouble or a step of an explanation concerns, if there is one.
+    pub fn of_subject(kind: &str, vhost: &str, name: &str) -> Option<Self> {
+        match kind {
+            "queue" => Some(Self::queue(vhost, name)),
+            "exchange" => Some(Self::exchange(vhost, name)),
+            "session" => Some(Self::session(vhost, name)),
+            "connection" => Some(Self::connection(name)),
+            "route" => Some(Self::route(name)),
+            "link" => Some(Self::page("/routes")),
+            "drop_reason" => Some(Self::page("/explain")),
+            _ => None,
+        }
+    }
+
+    pub fn with_any(self, key: &str, value: Option<&str>) -> Self {
+        value.into_iter().fold(self, |address, value| address.with(key, value))
+    }
+
     /// Sets a parameter, in place of any of that name.
     pub fn with(self, key: &str, value: impl Display) -> Self {
         self.without(key).and(key, value)
@@ -69,6 +99,11 @@ impl Address {
 
     pub fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
         self.query.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// Every value of a parameter, even an empty one.
+    pub fn all(&self, key: &'static str) -> impl Iterator<Item = &str> {
+        self.parameters().filter(move |&(own, _)| own == key).map(|(_, value)| value)
     }
 
     /// A parameter's value, unless it is missing or empty.

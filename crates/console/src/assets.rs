@@ -14,6 +14,8 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
 const FILES: &[(&str, &str, &str)] = &[
     ("console.css", STYLE, include_str!("../assets/console.css")),
+    ("traffic.css", STYLE, include_str!("../assets/traffic.css")),
+    ("tap.js", SCRIPT, include_str!("../assets/tap.js")),
     ("theme.js", SCRIPT, include_str!("../assets/theme.js")),
     ("console.js", SCRIPT, include_str!("../assets/console.js")),
     ("icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),

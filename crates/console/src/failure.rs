@@ -30,6 +30,11 @@ impl Failure {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, reason)
     }
 
+    /// Says better what it is that has gone.
+    pub fn if_not_found(self, reason: &str) -> Self {
+        if self.status == StatusCode::NOT_FOUND { Self::new(self.status, reason) } else { self }
+    }
+
     /// What the API answered. Its 401 means a missing right, because the user has logged in.
     pub fn of_api(status: StatusCode, reason: &str) -> Self {
         match (status, reason) {

@@ -80,6 +80,7 @@ pub fn document(title: &str, body: Markup) -> Html<String> {
                 title { (title) " · corelane" }
                 link rel="icon" type="image/svg+xml" href=(assets::address("icon.svg"));
                 link rel="stylesheet" href=(assets::address("console.css"));
+                link rel="stylesheet" href=(assets::address("traffic.css"));
                 script src=(assets::address("theme.js")) {}
                 script type="module" src=(assets::address("console.js")) {}
             }

@@ -49,13 +49,7 @@ pub async fn admit(
 }
 
 fn resume(console: Console, visitor: Visitor, headers: &HeaderMap, here: &Address) -> Option<Visit> {
-    let token = token(visitor, headers)?;
-    let login = console.sessions.resume(token, Instant::now())?;
-    let Some(caller) = console.portal.resume(&login, visitor) else {
-        console.sessions.end(token);
-        return None;
-    };
-    Some(Visit::new(console, caller, token, here.clone()))
+    Visit::resume(console, visitor, token(visitor, headers)?, here.clone())
 }
 
 async fn show(State(console): State<Console>, Extension(visitor): Extension<Visitor>, request: Request) -> Response {

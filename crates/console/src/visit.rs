@@ -1,13 +1,14 @@
 //! One request of a logged-in user: what it carries, and the calls that it makes to the API as that user.
 
 use std::fmt::Display;
+use std::time::Instant;
 
 use axum::body::{self, Body};
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{self, Method};
 use axum::response::{Redirect, Response};
-use corelane_admin::{Caller, Tag, Upload};
+use corelane_admin::{Caller, Tag, Upload, Visitor};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -25,13 +26,25 @@ const MAX_ANSWER_BYTES: usize = 320 << 20;
 pub struct Visit {
     console: Console,
     caller: Caller,
+    visitor: Visitor,
     token: String,
     pub here: Address,
 }
 
 impl Visit {
-    pub fn new(console: Console, caller: Caller, token: &str, here: Address) -> Self {
-        Self { console, caller, token: token.into(), here }
+    /// `None` if the token's session has ended, or its user may no longer log in.
+    pub fn resume(console: Console, visitor: Visitor, token: &str, here: Address) -> Option<Self> {
+        let login = console.sessions.resume(token, Instant::now())?;
+        let Some(caller) = console.portal.resume(&login, visitor) else {
+            console.sessions.end(token);
+            return None;
+        };
+        Some(Self { console, caller, visitor, token: token.into(), here })
+    }
+
+    /// For an answer that goes on for long.
+    pub fn is_still_logged_in(&self) -> bool {
+        Self::resume(self.console.clone(), self.visitor, &self.token, self.here.clone()).is_some()
     }
 
     pub fn user(&self) -> &str {
@@ -41,6 +54,14 @@ impl Visit {
     /// For leaving out what the API would refuse. It is the API that decides.
     pub fn has(&self, tag: Tag) -> bool {
         self.caller.has(tag)
+    }
+
+    pub fn has_permissions_in(&self, vhost: &str) -> bool {
+        self.caller.user.permissions.contains_key(vhost)
+    }
+
+    pub fn mqtt_vhost(&self) -> &str {
+        self.console.portal.mqtt_vhost()
     }
 
     pub fn node_name(&self) -> &str {

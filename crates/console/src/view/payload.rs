@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use super::{text, units};
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_PREVIEW_BYTES: usize = 160;
 const MAX_HEX_BYTES: usize = 4 << 10;
 /// Deeper levels are not indented further, or a payload of brackets would grow with the square of its size.
 const MAX_INDENT: usize = 12;
@@ -38,6 +39,15 @@ pub fn payload(bytes: &[u8], whole_bytes: u64) -> Markup {
             }
             @if !bytes.is_empty() { pre.hex[kind == "Binary"] tabindex="0" { code { (body) } } }
         }
+    }
+}
+
+/// The start of a payload, for one line of a list.
+pub fn preview(bytes: &[u8], whole_bytes: u64) -> Markup {
+    let start = &bytes[..bytes.len().min(MAX_PREVIEW_BYTES)];
+    match as_text(start, (start.len() as u64) < whole_bytes) {
+        Some(plain) => super::name(&plain.split_ascii_whitespace().collect::<Vec<_>>().join(" ")),
+        None => html! { (hex(start)) },
     }
 }
 

@@ -54,6 +54,7 @@ pub struct Paged<T> {
 /// Reads the parameters `q`, `sort`, `order` and `page`, and keeps any others in its links.
 pub struct Listing<'v> {
     visit: &'v Visit,
+    search_parameter: &'static str,
     sort: &'v str,
     is_descending: bool,
 }
@@ -61,7 +62,12 @@ pub struct Listing<'v> {
 impl<'v> Listing<'v> {
     pub fn new(visit: &'v Visit, default_sort: &'static str) -> Self {
         let sort = visit.here.get("sort").unwrap_or(default_sort);
-        Self { visit, sort, is_descending: visit.here.get("order") == Some("desc") }
+        Self { visit, search_parameter: "name", sort, is_descending: visit.here.get("order") == Some("desc") }
+    }
+
+    /// For a list whose API searches with another parameter than `name`.
+    pub fn searching_by(self, search_parameter: &'static str) -> Self {
+        Self { search_parameter, ..self }
     }
 
     fn search(&self) -> &str {
@@ -70,7 +76,7 @@ impl<'v> Listing<'v> {
 
     /// A list may have shrunk since its link was made. A page beyond its end is then its last.
     pub async fn fetch<T: DeserializeOwned>(&self, list: Address) -> Answer<Paged<T>> {
-        let list = list.with("name", self.search()).with("page_size", PAGE_SIZE);
+        let list = list.with(self.search_parameter, self.search()).with("page_size", PAGE_SIZE);
         let list = list.with("sort", self.sort).with("sort_reverse", self.is_descending);
         let get = |page: u64| self.visit.get::<Paged<T>>(list.clone().with("page", page));
         let page = self.visit.here.get("page").and_then(|page| page.parse().ok()).unwrap_or(1);
