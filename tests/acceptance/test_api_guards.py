@@ -39,6 +39,8 @@ ROUTES = {
     "GET /api/consumers/{vhost}": TAGGED,
     "GET /api/corelane/backup": ADMINISTRATORS,
     "GET /api/corelane/closed": TAGGED,
+    "POST /api/corelane/check-definitions": ADMINISTRATORS,
+    "POST /api/corelane/check-definitions/{vhost}": ADMINISTRATORS,
     "GET /api/corelane/drops": TAGGED,
     "GET POST /api/corelane/explain": TAGGED,
     "GET /api/corelane/overlay": MONITORS,

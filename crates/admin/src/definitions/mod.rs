@@ -34,6 +34,11 @@ pub fn check(file: &[u8], settings: &Settings) -> Report {
     Plan::new(file, topology, None).report
 }
 
+/// What an import into this router would report. Nothing is changed.
+pub(crate) fn rehearse(operator: &Operator, file: &[u8], vhost: Option<&str>) -> Report {
+    Plan::new(file, operator.topology(Topology::definitions), vhost).report
+}
+
 /// Imports all of the file, or none of it if the report has a refusal. It deletes nothing.
 pub fn import(operator: &Operator, file: &[u8], mode: Mode) -> Result<Report, Report> {
     import_into(operator, file, mode, None)

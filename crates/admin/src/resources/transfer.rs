@@ -1,16 +1,16 @@
-//! The routes that export and import definitions.
+//! The routes that export, check and import definitions.
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Request, State};
 use axum::http::{StatusCode, header};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::Value;
 
 use super::Scope;
 use crate::api::Api;
 use crate::caller::Administrator;
-use crate::definitions::{self, Mode};
+use crate::definitions::{self, Mode, Report};
 use crate::error::{ApiError, ApiResult};
 use crate::request::{Path, Upload, in_time};
 
@@ -18,7 +18,12 @@ const MAX_FILE_BYTES: usize = 64 << 20;
 
 pub fn routes() -> Router<Api> {
     let both = get(export).post(import).layer(DefaultBodyLimit::max(MAX_FILE_BYTES));
-    Router::new().route("/api/definitions", both.clone()).route("/api/definitions/{vhost}", both)
+    let checking = post(check).layer(DefaultBodyLimit::max(MAX_FILE_BYTES));
+    Router::new()
+        .route("/api/definitions", both.clone())
+        .route("/api/definitions/{vhost}", both)
+        .route("/api/corelane/check-definitions", checking.clone())
+        .route("/api/corelane/check-definitions/{vhost}", checking)
 }
 
 async fn export(
@@ -34,6 +39,17 @@ async fn export(
         }))
     })
     .await
+}
+
+async fn check(
+    Administrator(caller): Administrator,
+    State(api): State<Api>,
+    Path(Scope { vhost }): Path<Scope>,
+    request: Request,
+) -> ApiResult<Json<Report>> {
+    api.operator.topology(|topology| caller.scope(topology, vhost.as_deref()).map(drop))?;
+    let file = read_file(request).await?;
+    api.blocking(move |operator| Ok(Json(definitions::rehearse(operator, &file, vhost.as_deref())))).await
 }
 
 async fn import(
