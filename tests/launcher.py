@@ -26,6 +26,21 @@ def add_router_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--binary", type=Path, metavar="FILE", help="default: a fresh debug build")
 
 
+def run_rigged_suite(suite: Path, description: str | None) -> int:
+    """Run pytest on a suite whose tests start their own routers."""
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
+    add_router_options(parser)
+    parser.set_defaults(shards=2)
+    options, rest = parser.parse_known_args()
+    settings = {
+        "ROUTER_BINARY": str((options.binary or build_router(options.io)).resolve()),
+        "ROUTER_SHARDS": str(options.shards),
+        "ROUTER_IO": options.io,
+    }
+    program = [prepare_python(suite), "-m", "pytest", "-ra", *rest]
+    return subprocess.call(program, cwd=suite, env=os.environ | settings)
+
+
 def run_against_router(
     program: Arguments,
     suite: Path,
