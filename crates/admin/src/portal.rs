@@ -27,12 +27,6 @@ pub struct Login {
     password: Password,
 }
 
-impl Login {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-}
-
 impl Portal {
     pub(crate) fn new(api: Api) -> Self {
         Self { routes: api.clone().into_router(), api }

@@ -15,7 +15,7 @@ mod visit;
 
 use axum::http::StatusCode;
 use axum::{Router, middleware};
-use corelane_admin::Portal;
+use corelane_admin::{Login, Portal};
 
 use crate::failure::Failure;
 use crate::sessions::Sessions;
@@ -23,11 +23,11 @@ use crate::sessions::Sessions;
 #[derive(Clone)]
 struct Console {
     portal: Portal,
-    sessions: Sessions,
+    sessions: Sessions<Login>,
 }
 
 pub fn pages(portal: Portal) -> Router {
-    let console = Console { portal, sessions: Sessions::default() };
+    let console = Console { portal, sessions: Sessions::new() };
     pages::routes()
         .method_not_allowed_fallback(async || {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "This address belongs to a form. Go back and send it again.")

@@ -83,7 +83,7 @@ async fn log_in(
     if let Some(earlier) = token(visitor, &headers) {
         console.sessions.end(earlier);
     }
-    match console.sessions.begin(login, Instant::now()) {
+    match console.sessions.begin(&given.username, login, Instant::now()) {
         Ok(token) => ([(header::SET_COOKIE, cookie(visitor, &headers, &token))], Redirect::to(next)).into_response(),
         Err(error) => form(&given.username, next, Some(&format!("The router cannot make a session: {error}"))),
     }

@@ -25,7 +25,7 @@ pub struct ListenerOptions {
     /// MQTT over WebSocket, on /ws and /mqtt [default: 15675, if it is free]
     #[arg(long, env = "CORELANE_WS", value_name = "ADDR", value_parser = parse_address)]
     ws: Option<Address>,
-    /// The management API and /metrics [default: 15672, if it is free]
+    /// The web console, the management API and /metrics [default: 15672, if it is free]
     #[arg(long, env = "CORELANE_HTTP", value_name = "ADDR", value_parser = parse_address)]
     http: Option<Address>,
     /// MQTT over TLS [default with a certificate: 8883]

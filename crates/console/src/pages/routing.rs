@@ -66,7 +66,7 @@ struct LastError {
 
 impl maud::Render for LastError {
     fn render(&self) -> Markup {
-        html! { (view::text(&self.text)) " (" (units::ago(self.at)) ")" }
+        html! { (units::ago(self.at)) ": " (view::text(&self.text)) }
     }
 }
 
@@ -127,11 +127,11 @@ fn route_row(route: &Route) -> Markup {
         td.way {
             span { small { "from" } (view::text(&route.from)) }
             span { small { "to" } (view::text(&route.to)) }
-            @if let Some(need) = &route.waiting_for { span.toned.warn { small { "needs" } (view::text(need)) } }
+            @if let Some(need) = &route.waiting_for { span.toned.warn { small { "waits" } (view::text(need)) } }
         }
         td.number { (units::count(route.received)) }
         td.number { (units::count(route.delivered)) }
-        td.number.toned[route.failed > 0].bad { (units::count(route.failed)) }
+        td.number.bad.toned[route.failed > 0] { (units::count(route.failed)) }
         td.number { (units::count(route.queues.iter().map(|queue| queue.messages).sum())) }
     }
 }
@@ -153,11 +153,11 @@ pub fn link_table(links: &[Link], most: usize) -> Markup {
         @for link in links.iter().take(most) {
             tr data-key=(link.name) {
                 td { b { (view::name(&link.name)) } }
-                td { (state(&link.state)) " " small { (units::ago(link.since)) } }
+                td { (state(&link.state)) " " small.nowrap { "for " (units::since(link.since)) } }
                 td {
                     code { (view::visible(&link.url)) }
                     @if let Some(error) = &link.last_error {
-                        p { small.toned[link.state == "down"].bad { "Last error: " (error) } }
+                        small.below { "Last error, " (error) }
                     }
                 }
                 @for count in [link.connects, link.sent, link.received, link.backlog] { td.number { (units::count(count)) } }
@@ -217,7 +217,7 @@ async fn show(visit: Visit) -> Answer {
     let body = html! {
         (view::header(&route.name, html! { a href="/routes" { "Route" } " · " (state(&route.state)) }, html! {}))
         @if let Some(need) = &route.waiting_for {
-            (view::notice(Tone::Warn, html! { strong { "Waiting for" } " " (view::text(need)) }))
+            (view::notice(Tone::Warn, html! { strong { "Waiting:" } " " (view::text(need)) }))
         }
         div.stats { @for (label, count, note) in counters { (view::stat(label, &units::count(count), note)) } }
         div.columns { (view::card("Way", facts)) (view::card("Its own queues", queues)) }

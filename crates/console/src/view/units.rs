@@ -1,6 +1,6 @@
 //! Numbers as people read them.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use maud::{Markup, html};
 
@@ -42,11 +42,20 @@ pub fn duration(seconds: u64) -> String {
     }
 }
 
+/// How long something has lasted that began at a moment since the Unix epoch.
+pub fn since(at_ms: u64) -> String {
+    duration(elapsed_s(at_ms))
+}
+
+fn elapsed_s(at_ms: u64) -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_millis(at_ms)).as_secs()
+}
+
 /// How long ago a moment since the Unix epoch was, with the moment itself as a tooltip.
 pub fn ago(at_ms: u64) -> Markup {
     let at = UNIX_EPOCH + Duration::from_millis(at_ms.min(MAX_TIME_MS));
     let exact = humantime::format_rfc3339_seconds(at).to_string();
-    let seconds = SystemTime::now().duration_since(at).unwrap_or_default().as_secs();
+    let seconds = elapsed_s(at_ms);
     html! { time datetime=(exact) title=(exact) { @if seconds == 0 { "now" } @else { (duration(seconds)) " ago" } } }
 }
 

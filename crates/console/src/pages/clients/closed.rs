@@ -38,6 +38,11 @@ fn row(closed: &Closed) -> Markup {
         "socket_lost" | "keep_alive" | "taken_over" => Tone::Warn,
         _ => Tone::Plain,
     };
+    let label = match closed.reason.as_str() {
+        "client" | "operator" => format!("by {}", closed.reason),
+        "keep_alive" => "timed out".into(),
+        other => other.replace('_', " "),
+    };
     html! {
         td {
             @if let Some(client_id) = &closed.client_id {
@@ -48,7 +53,7 @@ fn row(closed: &Closed) -> Markup {
         }
         td { (closed.protocol.to_uppercase()) }
         td { (view::name(closed.user.as_deref().unwrap_or("–"))) }
-        td { (view::badge(tone, &closed.reason.replace('_', " "))) small.below { (view::text(&closed.text)) } }
+        td { (view::badge(tone, &label)) small.below { (view::text(&closed.text)) } }
         td.number { (units::duration(closed.duration_ms / 1000)) }
         td.number.muted { (units::ago(closed.closed_at)) }
     }

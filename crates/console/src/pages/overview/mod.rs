@@ -96,7 +96,7 @@ fn charts(pulse: &Pulse) -> Markup {
     let dropped = series(|sample| sample.dropped);
     let drop_tone = if dropped.iter().any(|point| point.1 > 0.0) { Tone::Bad } else { Tone::Plain };
     let unrouted = pulse.history.last().and_then(|sample| sample.unrouted).filter(|&rate| rate > 0.0);
-    let unrouted = unrouted.map(|rate| format!("and {} unrouted", units::rate(rate))).unwrap_or_default();
+    let unrouted = unrouted.map(|rate| format!("besides {} unrouted", units::rate(rate))).unwrap_or_default();
     let backlog = &pulse.backlog;
     let backlog = format!("{}, {} unacknowledged", units::bytes(backlog.bytes), units::count(backlog.unacknowledged));
     html! {
@@ -127,7 +127,7 @@ fn backlogs(pulse: &Pulse) -> Markup {
                 td {
                     @if let Some(address) = subject.address() { (view::link(&address, &subject.name)) }
                     @if backlog.consumers == 0 {
-                        " " small.nowrap { @if subject.kind == "session" { "offline" } @else { "no consumer" } }
+                        " " small.nowrap { "· " @if subject.kind == "session" { "offline" } @else { "no consumer" } }
                     }
                 }
                 td.number { (units::count(backlog.messages)) }

@@ -123,7 +123,7 @@ impl<'v> Tree<'v> {
                         " › " b { (view::name(under)) } " · "
                     }
                     (units::counted(top.topics, "topic")) ", " (units::count(top.retained_topics)) " retained"
-                    @if let Some(since) = top.watching_since { " · watched since " (units::ago(since)) }
+                    @if let Some(since) = top.watching_since { " · watched for " (units::since(since)) }
                     @if top.sampled { " " (view::badge(Tone::Warn, "sampled: counts are estimates")) }
                 }
                 @if !top.items.is_empty() {
