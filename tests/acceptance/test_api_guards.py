@@ -131,6 +131,8 @@ def walk(login, vhost, paths=PATHS):
         for path in paths:
             filled = re.sub(r"\{(\w+)\}", lambda name: str(names.get(name[1], absent)), path)
             url = f"http://{HOST}:{port('HTTP_PORT')}{filled}"
+            if path == "/api/corelane/topics":
+                url += f"?vhost={names['vhost']}"
             for method in METHODS:
                 body = {} if method in ("PUT", "POST") else None
                 response = session.request(method, url, json=body, headers=FORWARDED, timeout=30)

@@ -110,7 +110,7 @@ def test_each_way_that_an_mqtt_connection_ends_is_named(api, mqtt, mqtt_wire):
         trespasser.publish("plant/valve")
     broken, broken_id = mqtt_wire(), unique("c")
     broken.open(broken_id)
-    broken.publish("plant/#", b"", 1, 1)
+    broken.publish("plant/#", b"", 1, b"\0\1")
 
     expected = {
         polite.client_id: ("client", "DISCONNECT"),

@@ -67,7 +67,7 @@ def test_explain_follows_subscriptions_and_bindings_through_exchanges(amqp, api,
         ("session", panel.client_id),
         ("binding", "plant.#"),
         ("exchange", "archive"),
-        ("binding", ""),
+        ("binding", "history"),
         ("queue", "history"),
     ]
 

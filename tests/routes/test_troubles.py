@@ -37,7 +37,7 @@ def test_a_link_that_is_down_and_then_what_its_route_has_parked(routers, proxies
     proxy.resume()
     troubles = troubles_with(router, "parked")
     assert names(troubles["parked"]) == [("route", "up"), ("queue", "amq.route.up.parked")]
-    assert "link_down" not in troubles
+    eventually(lambda: "link_down" not in troubles_with(router, "parked"), "the link to be no trouble")
 
 
 def test_a_held_publisher_and_the_backlog_that_fills_the_disk_are_named(routers):
