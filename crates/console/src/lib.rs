@@ -5,6 +5,7 @@
 
 mod address;
 mod assets;
+mod draft;
 mod failure;
 mod layout;
 mod login;
