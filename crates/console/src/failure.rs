@@ -43,16 +43,24 @@ impl Failure {
             _ => Self::new(status, reason),
         }
     }
-}
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let (title, advice) = match self.status {
+    pub fn advice(&self) -> &'static str {
+        self.title_and_advice().1
+    }
+
+    fn title_and_advice(&self) -> (&'static str, &'static str) {
+        match self.status {
             StatusCode::NOT_FOUND => ("Not found", "Check the address, or look for it in its list."),
             StatusCode::FORBIDDEN => ("Not permitted", "An administrator can change your tags and permissions."),
             status if status.is_server_error() => ("The router could not answer", "Its log may say more."),
             _ => ("That did not work", "Go back, correct it and try again."),
-        };
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (title, advice) = self.title_and_advice();
         let body = html! {
             (view::header(title, html! {}, html! {}))
             div #failure { (view::notice(view::Tone::Bad, view::text(&self.reason))) }

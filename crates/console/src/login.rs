@@ -130,7 +130,7 @@ fn form(username: &str, next: &str, refusal: Option<&str>) -> Response {
                 }))
                 button.primary { "Log in" }
             }
-            p.muted { "No user yet? On the router's machine, run " code { "corelane ctl add_user" } "." }
+            p.muted { "A router that was given no user has " code { "guest" } ", with that password, for its own machine." }
         }
     };
     (StatusCode::OK, layout::document("Log in", body)).into_response()

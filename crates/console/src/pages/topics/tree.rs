@@ -74,7 +74,13 @@ pub async fn show(visit: Visit) -> Answer {
     let vhost = VhostChoice::of(&visit).await?;
     let content = match Tree::fetch(&visit, &vhost.chosen).await {
         Ok(tree) => html! { (tree.notices()) div.explorer { (tree.card()) (tree.detail()) } },
-        Err(failure) => view::notice(Tone::Bad, view::text(&failure.reason)),
+        Err(failure) => view::card(
+            "",
+            view::empty(
+                "These topics cannot be shown",
+                html! { (view::text(failure.reason.trim_end_matches('.'))) ". " (failure.advice()) },
+            ),
+        ),
     };
     let body = html! {
         (super::heading(&visit))
@@ -89,7 +95,12 @@ impl<'v> Tree<'v> {
         let here = &visit.here;
         let source = Address::api(&["corelane", "topics"]).with("vhost", vhost);
         let top = source.clone().with_any("under", here.all("under").next()).with_any("search", here.get("q"));
-        let top = visit.get(top.with_any("page", here.get("page")).with("page_size", TOP_ROWS)).await?;
+        let top = top.with("page_size", TOP_ROWS);
+        let top = match visit.get(top.clone().with_any("page", here.get("page"))).await {
+            // The tree may have been forgotten since the link to a later page was made.
+            Err(_) if here.get("page").is_some() => visit.get(top).await?,
+            answer => answer?,
+        };
         let (open, chosen): (Vec<_>, _) = (here.all("open").take(MAX_OPEN).collect(), here.all("topic").next());
         let mut branches = HashMap::new();
         for &topic in open.iter().chain(&chosen) {
