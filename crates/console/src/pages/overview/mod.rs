@@ -59,7 +59,8 @@ fn trouble(trouble: &Trouble) -> Markup {
             span { (view::text(&trouble.text)) }
             span.subjects {
                 @for subject in &trouble.subjects {
-                    @if let Some(address) = subject.address() { (view::link(&address, &subject.name)) }
+                    @let label = if subject.kind == "drop_reason" { "Recent drops" } else { &subject.name };
+                    @if let Some(address) = subject.address() { (view::link(&address, label)) }
                 }
             }
         }
