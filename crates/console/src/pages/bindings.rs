@@ -119,7 +119,7 @@ pub fn form(draft: &Draft, page: &Address, seen_from: End) -> Markup {
             }))
             datalist #built-in { @for kind in ["topic", "direct", "fanout", "headers"] { option { "amq." (kind) } } }
         }
-        (form.text("key", "Binding key", "For topics, * is one word and # any number"))
+        (form.text("key", "Binding key", "* is one word, # any number"))
         (form.text(arguments::OTHERS, "Arguments", "JSON, for a headers exchange"))
     };
     form.form(page, "Bind", fields)

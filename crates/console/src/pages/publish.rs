@@ -29,7 +29,7 @@ pub fn card(draft: &Draft, page: &Address, key_hint: Option<&str>) -> Markup {
         @if let Some(hint) = key_hint { div.wide { (form.text("routing_key", "Routing key", hint)) } }
         (form.lines("payload", "Payload", "", 4))
         (form.choice("encoding", "Written as", "", &[("string", "Text"), ("base64", "Base64")]))
-        (form.check("persistent", "Persistent", "Survives a restart in a durable queue"))
+        (form.check("persistent", "Persistent", "Kept on disk in durable queues"))
         (form.more("Headers and properties", ["content_type", "headers", "properties"].into_iter(), extras))
     };
     view::card("Publish a message", form.form(page, "Publish", fields))

@@ -38,7 +38,7 @@ impl<'a> Resource<'a> {
 
     /// The line under its title.
     pub fn about(self, kind: &str) -> Markup {
-        html! { (kind) " in virtual host " (view::name(self.vhost)) " " }
+        html! { (kind) " in virtual host “" (view::name(self.vhost)) "” " }
     }
 }
 

@@ -77,7 +77,7 @@ async fn page(visit: &Visit, target: &str, checked: Markup) -> Answer {
         p.muted { "A file from RabbitMQ or corelane. It is checked first, and nothing changes until you agree." }
         form.fields method="post" action=(PAGE) enctype="multipart/form-data" aria-label="Check the file" {
             (view::field("Definitions file", "", html! { input type="file" name="file" accept=".json" required; }))
-            (choice("Into", target, "The virtual hosts that it names"))
+            (choice("Into virtual host", target, "As the file says"))
             div.actions { button.primary { "Check the file" } }
         }
         @if !checked.0.is_empty() { div.outcome tabindex="-1" autofocus { (checked) } }
@@ -143,12 +143,12 @@ async fn check(visit: &Visit, chosen: &Chosen) -> Answer<Markup> {
         None => (Tone::Good, " can be imported, and all of it works as in RabbitMQ."),
     };
     let counts: Vec<_> =
-        counts.iter().map(|(section, count)| format!("{} {count}", section.replace('_', " "))).collect();
+        counts.iter().map(|(section, count)| format!("{} ({count})", section.replace('_', " "))).collect();
     Ok(html! {
         (view::notice(tone, html! { b { (view::name(&chosen.file_name)) } (verdict) }))
         @if worst.is_some() { (findings_table(&findings)) }
         @if worst != Some(Verdict::Refused) {
-            p { "It holds: " @if counts.is_empty() { "nothing" } @else { (counts.join(", ")) } "." }
+            p { "It holds " @if counts.is_empty() { "nothing" } @else { (counts.join(", ")) } "." }
             p.muted { "Its users, permissions and policies replace those of the same names. Nothing is deleted." }
             form method="post" action=(Address::page("/admin/definitions/import").with("vhost", &chosen.vhost)) {
                 input type="hidden" name="file" value=(BASE64_URL_SAFE_NO_PAD.encode(&chosen.file));

@@ -67,7 +67,10 @@ impl Grant {
             }
         };
         let revoke = self.at(Address::page("/admin/permissions/revoke").with("name", &self.user));
-        html! { a.button href=(self.at(users::address(&self.user))) { "Edit" } " " (view::confirm("Remove", question, &revoke)) }
+        html! {
+            a.button href=(self.at(users::address(&self.user))) { "Edit" } " "
+            (view::confirm("Remove", question, &revoke))
+        }
     }
 }
 
@@ -123,13 +126,13 @@ pub async fn of_user(visit: &Visit, user: &str, draft: &Draft) -> Answer<Markup>
     };
     Ok(html! {
         (view::card("Permissions", html! {
-            p.muted { "Each is a regular expression: " code { (ANYTHING) } " allows everything, and an empty one nothing." }
+            p.muted { "Each is a regular expression: " code { (ANYTHING) } " allows all, and an empty one nothing." }
             (table(&grants, false, "None yet, so this user cannot connect."))
             (form.form(&page, "Set permissions", fields))
         }))
         (view::card("Topic permissions", html! {
             p.muted {
-                "These narrow a topic exchange, and match keys with dots: " code { r"^plant\.{client_id}\." } "."
+                "These narrow a topic exchange, and match keys with dots, such as " code { r"^plant\.{client_id}" }
             }
             (table(&topics, true, "None, so every topic is allowed."))
             (topic_form.form(&page, "Set topic permissions", topic_fields))
@@ -138,13 +141,15 @@ pub async fn of_user(visit: &Visit, user: &str, draft: &Draft) -> Answer<Markup>
 }
 
 fn start(visit: &Visit, draft: &Draft, id: &str, grants: &[Grant]) -> Draft {
-    let chosen = (visit.here.get("vhost"), visit.here.get("exchange"));
-    let edited = grants.iter().find(|grant| (Some(grant.vhost.as_str()), grant.exchange.as_deref()) == chosen);
+    let vhost = visit.here.get("vhost").unwrap_or("/");
+    let exchange = visit.here.get("exchange").unwrap_or("amq.topic");
+    let is_chosen = |grant: &&Grant| grant.vhost == vhost && grant.exchange.as_ref().is_none_or(|own| own == exchange);
+    let edited = grants.iter().find(is_chosen);
     let values = match edited {
         Some(Grant { vhost, exchange, configure, write, read, .. }) => {
             [vhost, exchange.as_deref().unwrap_or_default(), configure.as_deref().unwrap_or_default(), write, read]
         }
-        None => ["/", "amq.topic", ANYTHING, ANYTHING, ANYTHING],
+        None => [vhost, exchange, ANYTHING, ANYTHING, ANYTHING],
     };
     draft.or_new(id, &["vhost", "exchange", "configure", "write", "read"].into_iter().zip(values).collect::<Vec<_>>())
 }

@@ -63,6 +63,7 @@ async fn list(visit: &Visit, draft: Draft) -> Answer {
         html! { (form.name("name", "Name")) (form.one_of("vhost", "Virtual host", &vhosts)) (settings(&form)) };
     let nothing =
         view::empty("No policies", html! { "Add one to limit many queues at once, such as all MQTT sessions." });
+    let table = listing.table(&COLUMNS, &policies, |policy| cells(policy, may_set), nothing);
     let body = html! {
         @if may_set {
             (form.folded("Add a policy", form.form(&visit.here, "Add policy", fields)))
@@ -70,7 +71,7 @@ async fn list(visit: &Visit, draft: Draft) -> Answer {
             (view::notice(Tone::Plain, html! { "Changing policies needs the policymaker tag." }))
         }
         (listing.search_box("Search policies", listing.vhost_filter(&vhosts)))
-        (view::card("", view::live("policies", listing.table(&COLUMNS, &policies, |policy| cells(policy, may_set), nothing))))
+        (view::card("", view::live("policies", table)))
     };
     Ok(tab(visit, "Policies", "Limits by name. Of those that match, only the highest priority applies.", body))
 }

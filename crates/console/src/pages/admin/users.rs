@@ -19,8 +19,8 @@ use crate::visit::{Form, Visit};
 
 const TAGS: [(&str, &str); 4] = [
     ("management", "Uses the console in its virtual hosts"),
-    ("policymaker", "That, and sets policies"),
-    ("monitoring", "That of management, and sees all traffic"),
+    ("policymaker", "Also sets policies"),
+    ("monitoring", "Also sees every connection"),
     ("administrator", "May do everything"),
 ];
 
@@ -111,7 +111,7 @@ fn read_password(form: &Draft) -> Answer<&str> {
 fn tag_fields(form: &Draft) -> Markup {
     html! {
         div.wide.checks { @for (tag, hint) in TAGS { (form.check(tag, tag, hint)) } }
-        (form.text("other_tags", "Other tags", "With commas between them. They grant nothing."))
+        (form.text("other_tags", "Other tags", "With commas between them"))
     }
 }
 

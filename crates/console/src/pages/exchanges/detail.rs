@@ -63,12 +63,17 @@ async fn page(visit: &Visit, draft: Draft) -> Answer {
             (publish::card(&draft, &here, Some(key_hint)))
         }
         @if is_default {
-            (view::card("Bindings", html! { p.muted { "Every queue is bound here by its name. That cannot be changed." } }))
+            (view::card("Bindings", html! { p.muted { "Every queue is bound here by its name." } }))
         } @else {
-            (view::card("Bindings", html! { (outbound(visit, named).await) (bindings::form(&draft, &here, End::Source)) }))
+            (view::card("Bindings", html! {
+                (outbound(visit, named).await)
+                (bindings::form(&draft, &here, End::Source))
+            }))
             (inbound(visit, named).await)
         }
-        @if !exchange.arguments.is_empty() || exchange.policy.is_some() { (view::card("Settings", view::facts(&settings))) }
+        @if !exchange.arguments.is_empty() || exchange.policy.is_some() {
+            (view::card("Settings", view::facts(&settings)))
+        }
     };
     Ok(Page::new(Section::Exchanges, label(&exchange.name), body))
 }
@@ -78,7 +83,9 @@ fn actions(exchange: Resource) -> Markup {
     let question = html! {
         b { (view::name(exchange.name)) } " is deleted with its bindings. A client that publishes to it gets an error."
     };
-    html! { @if !exchange.name.starts_with("amq.") { (view::confirm("Delete", question, &exchange.at("/exchange/delete"))) } }
+    html! {
+        @if !exchange.name.starts_with("amq.") { (view::confirm("Delete", question, &exchange.at("/exchange/delete"))) }
+    }
 }
 
 async fn outbound(visit: &Visit, exchange: Resource<'_>) -> Markup {
@@ -103,7 +110,9 @@ async fn inbound(visit: &Visit, exchange: Resource<'_>) -> Markup {
     let rows = html! { @for binding in &found.items { tr { (binding.cells(End::Destination)) } } };
     let body = html! {
         (view::table(&End::Destination.columns(), rows))
-        @if found.page_count > 1 { p.muted { "The first " (found.items.len()) " of " (units::count(found.filtered_count)) "." } }
+        @if found.page_count > 1 {
+            p.muted { "The first " (found.items.len()) " of " (units::count(found.filtered_count)) "." }
+        }
     };
     view::card("Bindings from other exchanges", body)
 }

@@ -42,7 +42,7 @@ async fn page(visit: &Visit, draft: Draft) -> Answer {
     let exchanges = listing.fetch(list_of("exchanges", visit)).await?;
     let nothing = view::empty("No exchanges", html! { "Ask an administrator for permissions in a virtual host." });
     let body = html! {
-        (view::header("Exchanges", html! { "Where messages are published. Bindings lead from here to queues." }, html! {}))
+        (view::header("Exchanges", html! { "Where messages are published, and routed to queues." }, html! {}))
         (form(visit, &draft, &vhosts))
         (listing.search_box("Search exchanges", listing.vhost_filter(&vhosts)))
         (view::card("", view::live("exchanges", listing.table(&COLUMNS, &exchanges, cells, nothing))))

@@ -75,14 +75,16 @@ async fn page(visit: &Visit, draft: Draft) -> Answer {
         (view::header(&queue.name, html! { (named.about("Queue")) (queue.badges()) }, actions(named, owner)))
         (ownership(named.vhost, owner))
         (view::live("counters", counters(&queue)))
+        div.columns {
+            (view::card("Consumers", view::live("consumers", consumers(visit, &queue))))
+            (settings(&queue))
+        }
         (view::card("Bindings", html! {
             (bound)
             @if owner == Owner::Application { (bindings::form(&draft, &here, End::Destination)) }
         }))
-        (messages::card(&draft, &here))
-        @if !matches!(owner, Owner::Route(_)) { (publish::card(&draft, &here, None)) }
-        (view::card("Consumers", view::live("consumers", consumers(visit, &queue))))
-        (settings(&queue))
+        @if !matches!(owner, Owner::Session(_)) { (messages::card(&draft, &here)) }
+        @if owner == Owner::Application { (publish::card(&draft, &here, None)) }
     };
     Ok(Page::new(Section::Queues, &queue.name, body))
 }
@@ -102,7 +104,7 @@ fn ownership(vhost: &str, owner: Owner) -> Markup {
         Owner::Application => return html! {},
         Owner::Session(id) => html! {
             "This is the backlog of the MQTT session " (view::link(&Address::session(vhost, id), id))
-            ". Its bindings are the client's subscriptions, and it ends with the session."
+            ". Its bindings are the client's subscriptions, and only the client can take its messages."
         },
         Owner::Route(name) => html! {
             "This queue belongs to the route " (view::link(&Address::route(name), name))
@@ -126,14 +128,16 @@ fn counters(queue: &Queue) -> Markup {
 }
 
 fn consumers(visit: &Visit, queue: &Queue) -> Markup {
-    let columns = [Column::text("Tag"), Column::text("Connection"), Column::text("Mode"), Column::number("Prefetch")];
+    let columns = [Column::text("Consumer"), Column::text("Acknowledges"), Column::number("Prefetch")];
     let rows = html! {
         @for consumer in queue.consumer_details.iter().take(MAX_CONSUMERS_SHOWN) {
             tr {
-                td { (view::name(&consumer.consumer_tag)) }
-                td { (connection(visit, &consumer.channel_details)) }
                 td {
-                    @if consumer.ack_required { "Acknowledges" } @else { "Does not acknowledge" }
+                    (view::name(&consumer.consumer_tag))
+                    small.below { (connection(visit, &consumer.channel_details)) }
+                }
+                td {
+                    @if consumer.ack_required { "Yes" } @else { "No" }
                     @if !consumer.active { " " (view::badge(Tone::Plain, "standby")) }
                 }
                 td.number { @if consumer.prefetch_count == 0 { "No limit" } @else { (consumer.prefetch_count) } }
