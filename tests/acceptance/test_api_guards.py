@@ -38,13 +38,21 @@ ROUTES = {
     "GET /api/consumers": TAGGED,
     "GET /api/consumers/{vhost}": TAGGED,
     "GET /api/corelane/backup": ADMINISTRATORS,
+    "GET /api/corelane/closed": TAGGED,
+    "POST /api/corelane/check-definitions": ADMINISTRATORS,
+    "POST /api/corelane/check-definitions/{vhost}": ADMINISTRATORS,
     "GET /api/corelane/drops": TAGGED,
     "GET POST /api/corelane/explain": TAGGED,
     "GET /api/corelane/overlay": MONITORS,
     "DELETE /api/corelane/overlay": ADMINISTRATORS,
+    "GET /api/corelane/pulse": TAGGED,
+    "GET /api/corelane/sessions": TAGGED,
+    "GET /api/corelane/sessions/{vhost}": TAGGED,
+    "GET /api/corelane/sessions/{vhost}/{client_id}": TAGGED,
     "DELETE /api/corelane/sessions/{vhost}/{client_id}": ADMINISTRATORS,
     "GET /api/corelane/status": MONITORS,
     "GET /api/corelane/tap": TAGGED,
+    "GET /api/corelane/topics": TAGGED,
     "GET POST /api/definitions": ADMINISTRATORS,
     "GET POST /api/definitions/{vhost}": ADMINISTRATORS,
     "GET /api/deprecated-features": TAGGED,
@@ -123,6 +131,8 @@ def walk(login, vhost, paths=PATHS):
         for path in paths:
             filled = re.sub(r"\{(\w+)\}", lambda name: str(names.get(name[1], absent)), path)
             url = f"http://{HOST}:{port('HTTP_PORT')}{filled}"
+            if path == "/api/corelane/topics":
+                url += f"?vhost={names['vhost']}"
             for method in METHODS:
                 body = {} if method in ("PUT", "POST") else None
                 response = session.request(method, url, json=body, headers=FORWARDED, timeout=30)
