@@ -7,6 +7,7 @@ use bytes::Bytes;
 use corelane_store::Space;
 
 use crate::access::PasswordCheck;
+use crate::closings::Closing;
 use crate::drops::{DropLog, DropSite};
 use crate::frontend::Event;
 use crate::hub::DeadLetter;
@@ -49,6 +50,7 @@ pub struct Local {
     pub(crate) stirred: VecDeque<QueueKey>,
     pub(crate) dead_letters: VecDeque<DeadLetter>,
     pub(crate) drop_log: DropLog,
+    pub(crate) closings: VecDeque<Closing>,
 }
 
 impl Local {
@@ -74,6 +76,7 @@ impl Local {
             stirred: VecDeque::new(),
             dead_letters: VecDeque::new(),
             drop_log: DropLog::default(),
+            closings: VecDeque::new(),
             node,
         }
     }
@@ -113,7 +116,7 @@ impl Local {
     }
 
     #[inline]
-    pub(crate) fn count_drops(&mut self, reason: DropReason, count: u64, site: DropSite<'_>) {
+    pub fn count_drops(&mut self, reason: DropReason, count: u64, site: DropSite<'_>) {
         if count > 0 {
             self.stats.drops(reason).add(count);
             self.drop_log.note(reason, site, self.now);

@@ -45,7 +45,7 @@ impl Board {
         }
         let backlog_of = |name: &String| backlogs.get(&Side::Link(name.clone())).copied().unwrap_or(0);
         let links = self.links.iter().map(|(name, link)| link_status(name, link, backlog_of(name))).collect();
-        Status { links, routes, overlay: None }
+        Status { links, routes, ..Status::default() }
     }
 
     /// What a route waits for, apart from things to be declared here.
@@ -88,7 +88,7 @@ fn link_status(name: &str, link: &RunningLink, backlog: u64) -> LinkStatus {
 }
 
 fn route_status(running: &RunningRoute, waiting_for: Option<String>, queues: Vec<RouteQueue>) -> RouteStatus {
-    let Route { name, spec, home, tally, .. } = &*running.route;
+    let Route { name, spec, home, tally, parking, .. } = &*running.route;
     let waiting_for = waiting_for.filter(|_| spec.enabled);
     RouteStatus {
         name: name.to_string(),
@@ -102,6 +102,7 @@ fn route_status(running: &RunningRoute, waiting_for: Option<String>, queues: Vec
         },
         waiting_for,
         queues,
+        parking: parking.clone(),
         counts: RouteCounts {
             received: tally.total(|counters| &counters.received),
             delivered: tally.total(|counters| &counters.delivered),

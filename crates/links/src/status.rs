@@ -9,6 +9,8 @@ pub struct Status {
     pub routes: Vec<RouteStatus>,
     /// The merge patch that remote control has laid over the file, without secrets.
     pub overlay: Option<serde_json::Value>,
+    /// Why parts of the stored overlay are not in force.
+    pub overlay_misfits: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -50,9 +52,17 @@ pub struct RouteStatus {
     pub waiting_for: Option<String>,
     /// Its own queues that exist.
     pub queues: Vec<RouteQueue>,
+    #[serde(skip)]
+    pub(crate) parking: String,
     #[serde(flatten)]
     pub counts: RouteCounts,
     pub last_error: Option<LastError>,
+}
+
+impl RouteStatus {
+    pub fn parking_queue(&self) -> Option<&RouteQueue> {
+        self.queues.iter().find(|queue| queue.name == self.parking)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

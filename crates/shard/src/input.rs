@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use bytes::Bytes;
-use corelane_core::{Flow, Skim, Token, Topology};
+use corelane_core::{CloseReason, Flow, Skim, Token, Topology};
 
 use crate::output::Action;
 use crate::world::{Connection, Phase, World};
@@ -244,6 +244,7 @@ impl World {
                 local.ports.peer(token).address
             );
             local.ports.close(token);
+            self.note_closing(token, CloseReason::LoginRefused, &"It sent too many bytes before logging in");
             self.take_unread(token);
         }
     }
