@@ -1,6 +1,7 @@
 //! The command line, and how it becomes workloads, a broker and a schedule.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -10,6 +11,7 @@ use clap::{Args, value_parser};
 use crate::backlog::BacklogArgs;
 use crate::broker::{Broker, Login};
 use crate::catalogue;
+use crate::contender::Contender;
 use crate::endpoint::Endpoint;
 use crate::error::Error;
 use crate::features::Features;
@@ -17,7 +19,7 @@ use crate::interrupt::Interrupt;
 use crate::process::Process;
 use crate::traffic::Schedule;
 use crate::transport::TlsArgs;
-use crate::workload::{Durability, MqttVersion, Protocol, Workload};
+use crate::workload::{Durability, MqttVersion, Operation, Protocol, Workload};
 
 /// Run when the command line names no workload and shapes none.
 const TOUR: [&str; 5] = ["mqtt-pairs-q0", "mqtt-pairs-q1", "amqp-acked", "bridge-up", "latency"];
@@ -35,6 +37,12 @@ pub struct BenchArgs {
     /// Print the results as JSON
     #[arg(long)]
     pub(crate) json: bool,
+    /// Also write a report with charts, as one HTML file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+    /// Run each workload this many times, the brokers taking turns, and report medians
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=100), conflicts_with = "step")]
+    pub(crate) runs: u32,
     /// How long to measure each workload
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = positive_duration)]
     duration: Duration,
@@ -67,6 +75,10 @@ struct TargetArgs {
     /// The broker's AMQP address, as HOST:PORT or an amqp or amqps URL
     #[arg(long, value_name = "ADDR", group = "address")]
     amqp: Option<String>,
+    /// One of several brokers to compare, as NAME=URL[,URL][,pid=N], or NAME=own for a router started here
+    #[arg(long = "broker", value_name = "NAME=URLS", group = "address")]
+    #[arg(conflicts_with_all = ["mqtt", "amqp", "subscribe_at", "broker_pid", "step"])]
+    brokers: Vec<String>,
     /// Subscribers connect here, to measure a link or a bridge between two brokers
     #[arg(long, value_name = "ADDR", requires = "address")]
     subscribe_at: Option<String>,
@@ -135,19 +147,33 @@ struct ShapeArgs {
     /// Queue this many messages for each subscriber while it is away, then drain them
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000_000))]
     backlog: Option<u64>,
+    /// Publish nothing: each subscriber connects and disconnects, or subscribes and unsubscribes, over and over
+    #[arg(long, value_name = "OPERATION")]
+    repeat: Option<Operation>,
     #[command(flatten)]
     features: Features,
 }
 
 impl BenchArgs {
-    pub(crate) fn needs_own_router(&self) -> bool {
-        self.target.mqtt.is_none() && self.target.amqp.is_none()
+    /// Never empty.
+    pub(crate) fn contenders(&self) -> Result<Vec<Contender>, Error> {
+        let TargetArgs { mqtt, amqp, broker_pid, brokers, .. } = &self.target;
+        if brokers.is_empty() {
+            return Ok(vec![Contender { name: None, mqtt: mqtt.clone(), amqp: amqp.clone(), pid: *broker_pid }]);
+        }
+        Contender::parse_all(brokers)
+    }
+
+    pub(crate) fn subscribe_at(&self) -> Option<&str> {
+        self.target.subscribe_at.as_deref()
     }
 
     /// Every workload to run, checked before the first one starts.
     pub(crate) fn workloads(&self) -> Result<Vec<Workload>, Error> {
+        let contenders = self.contenders()?;
+        let missing_flag = |workload: &Workload| self.missing_flag(workload, &contenders);
         let catalogue: Vec<_> = catalogue::workloads().into_iter().map(|named| self.shape.apply(named)).collect();
-        let within_reach = || catalogue.iter().filter(|workload| self.missing_flag(workload).is_none()).cloned();
+        let within_reach = || catalogue.iter().filter(|workload| missing_flag(workload).is_none()).cloned();
 
         let mut chosen = Vec::new();
         for name in &self.workloads {
@@ -161,20 +187,33 @@ impl BenchArgs {
         if chosen.is_empty() && self.shape == ShapeArgs::default() {
             chosen.extend(within_reach().filter(|workload| TOUR.contains(&workload.name.as_str())));
         } else if chosen.is_empty() {
-            let protocol = if self.reaches(Protocol::Mqtt) { Protocol::Mqtt } else { Protocol::Amqp };
+            let has_mqtt = contenders.iter().any(|contender| contender.speaks(Protocol::Mqtt));
+            let protocol = if has_mqtt { Protocol::Mqtt } else { Protocol::Amqp };
             chosen.push(self.shape.apply(Workload::custom(protocol)));
         }
 
         for workload in &chosen {
-            if let Some(reason) = workload.flaw().or_else(|| self.missing_flag(workload)) {
+            if let Some(reason) = workload.flaw().or_else(|| missing_flag(workload)) {
                 return Err(Error::ImpossibleWorkload { workload: workload.name.clone(), reason });
             }
         }
         Ok(chosen)
     }
 
-    pub(crate) fn broker(&self, workload: &Workload, interrupt: &Interrupt) -> Result<Broker, Error> {
-        let TargetArgs { mqtt, amqp, subscribe_at, broker_pid, username, password, vhost, tls } = &self.target;
+    pub(crate) fn broker(
+        &self,
+        contender: &Contender,
+        workload: &Workload,
+        interrupt: &Interrupt,
+    ) -> Result<Broker, Error> {
+        let TargetArgs { subscribe_at, username, password, vhost, tls, .. } = &self.target;
+        let Contender { name, mqtt, amqp, pid } = contender;
+        // In a comparison the login is for the others: a fresh router has no such user.
+        let login = if name.is_some() && contender.is_own_router() {
+            Login::default()
+        } else {
+            Login { username: username.clone(), password: password.clone(), vhost: vhost.clone() }
+        };
         let endpoint = |address: &Option<String>, protocol| {
             address.as_deref().map_or(Ok(Endpoint::default()), |address| Endpoint::resolve(address, protocol, tls))
         };
@@ -182,8 +221,8 @@ impl BenchArgs {
             mqtt: endpoint(mqtt, Protocol::Mqtt)?,
             amqp: endpoint(amqp, Protocol::Amqp)?,
             far_end: subscribe_at.as_deref().map(|address| Endpoint::resolve(address, workload.to, tls)).transpose()?,
-            process: broker_pid.map(|pid| Process::find(pid).ok_or(Error::UnreadableProcess(pid))).transpose()?,
-            login: Login { username: username.clone(), password: password.clone(), vhost: vhost.clone() },
+            process: pid.map(|pid| Process::find(pid).ok_or(Error::UnreadableProcess(pid))).transpose()?,
+            login,
             timeout: self.timeout,
             interrupt: interrupt.clone(),
         })
@@ -195,26 +234,12 @@ impl BenchArgs {
         Schedule { warmup: self.warmup, duration: self.duration, threads }
     }
 
-    fn reaches(&self, protocol: Protocol) -> bool {
-        self.needs_own_router()
-            || match protocol {
-                Protocol::Mqtt => self.target.mqtt.is_some(),
-                Protocol::Amqp => self.target.amqp.is_some(),
-            }
-    }
-
-    fn missing_flag(&self, workload: &Workload) -> Option<String> {
-        for (protocol, flag) in [(Protocol::Mqtt, "--mqtt"), (Protocol::Amqp, "--amqp")] {
-            if workload.uses(protocol) && !self.reaches(protocol) {
-                return Some(format!("it needs the broker's {protocol} address (give it with {flag})"));
-            }
-        }
+    /// One broker that can run the workload is enough.
+    fn missing_flag(&self, workload: &Workload, contenders: &[Contender]) -> Option<String> {
         if self.backlog.step.is_some() && workload.backlog.is_none() {
             return Some("--step needs a backlog (give its size with --backlog)".into());
         }
-        let memory_is_unknown = !self.needs_own_router() && self.target.broker_pid.is_none();
-        (workload.idle > 0 && memory_is_unknown)
-            .then(|| "it measures the broker's memory (name the process with --broker-pid)".into())
+        contenders.iter().map(|contender| contender.obstacle(workload)).reduce(|first, next| next.and(first))?
     }
 }
 
@@ -241,6 +266,7 @@ impl ShapeArgs {
             unmatched_filters: self.unmatched_filters.unwrap_or(base.unmatched_filters),
             idle: self.idle.unwrap_or(base.idle),
             backlog: self.backlog.or(base.backlog),
+            repeat: self.repeat.or(base.repeat),
             features: self.features.added_to(base.features),
         }
     }
@@ -294,6 +320,10 @@ pub(crate) mod tests {
         assert_eq!(names(""), TOUR);
         assert_eq!(names("--mqtt a:1 --amqp a:2"), TOUR);
         assert_eq!(names("--amqp a:1"), ["amqp-acked"]);
+        assert_eq!(
+            names("--broker a=amqp://a --broker b=mqtt://b"),
+            ["mqtt-pairs-q0", "mqtt-pairs-q1", "amqp-acked", "latency"]
+        );
         assert!(names("all --amqp a:1").iter().all(|name| name.starts_with("amqp-")));
         assert_eq!(names("all").len(), catalogue::workloads().iter().filter(|named| named.backlog.is_none()).count());
     }
@@ -319,6 +349,12 @@ pub(crate) mod tests {
             ("latency --mqtt a:1 --step fill --tag a", "--backlog"),
             ("bridge-up --mqtt a:1", "--amqp"),
             ("idle --mqtt a:1", "--broker-pid"),
+            ("bridge-up --broker a=mqtt://a --broker b=amqp://b", "--broker"),
+            ("bridge-down --properties", "--mqtt-version"),
+            ("mqtt-connect --rate 5", "--rate"),
+            ("mqtt-connect --levels 3", "--repeat"),
+            ("amqp-connect --repeat subscribe", "--churn"),
+            ("amqp-headers --levels 3", "--levels"),
         ] {
             let message = parse(line).workloads().unwrap_err().to_string();
             assert!(message.contains(flag), "{line}: {message}");

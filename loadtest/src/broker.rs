@@ -26,7 +26,7 @@ impl Broker {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Login {
     pub username: Option<String>,
     pub password: Option<String>,

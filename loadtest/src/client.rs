@@ -8,6 +8,7 @@ use crate::stamp::Stamp;
 
 /// Payload encoded for one write. It bounds the out buffer, and keeps it in the CPU's cache.
 pub const BATCH_BYTES: usize = 128 << 10;
+pub const MISSING_PROPERTIES: Fault = Fault::Unexpected("a message without the properties that it was published with");
 
 /// A logged-in connection and the codec that speaks on it.
 pub struct Client<C: ?Sized> {

@@ -103,6 +103,11 @@ impl Connection {
         }
     }
 
+    /// A reset leaves neither side in TIME_WAIT, so any number of connections may follow without running out of ports.
+    pub fn reset_on_close(&self) -> io::Result<()> {
+        socket2::SockRef::from(self.transport.socket()).set_linger(Some(Duration::ZERO))
+    }
+
     /// Fails if the broker has hung up. Ends set-up: nothing blocks afterwards.
     pub fn check_open(&mut self) -> Result<(), Fault> {
         self.transport.socket().set_nonblocking(true)?;

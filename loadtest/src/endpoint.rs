@@ -38,8 +38,8 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn resolve(address: &str, protocol: Protocol, tls: &TlsArgs) -> Result<Self, Error> {
-        let unresolved = |cause| Error::Address { address: address.into(), cause };
-        let unusable = |reason: &str| Error::Url { address: address.into(), reason: reason.into() };
+        let unresolved = |cause| Error::Address { address: without_secrets(address), cause };
+        let unusable = |reason: &str| Error::Url { address: without_secrets(address), reason: reason.into() };
         let Some((name, _)) = address.split_once("://") else {
             return Ok(Self { addresses: address.to_socket_addrs().map_err(unresolved)?.collect(), ..Self::default() });
         };
@@ -69,6 +69,18 @@ impl Endpoint {
     }
 }
 
+pub fn protocol_of(url: &str) -> Option<Protocol> {
+    let (name, _) = url.split_once("://")?;
+    SCHEMES.iter().find(|scheme| scheme.name == name).map(|scheme| scheme.protocol)
+}
+
+/// Leaves out a login, and a query, which may hold a token.
+pub fn without_secrets(address: &str) -> String {
+    let (scheme, rest) = address.split_at(address.find("://").map_or(0, |start| start + "://".len()));
+    let after_login = rest.rsplit('@').next().unwrap_or(rest);
+    format!("{scheme}{}", after_login.split('?').next().unwrap_or(after_login))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,12 +107,12 @@ mod tests {
         for (address, advice) in [
             ("amqp://127.0.0.1", "mqtt, mqtts, ws, wss"),
             ("mqtts://127.0.0.1", "--tls-ca"),
-            ("mqtt://me@127.0.0.1", "--username"),
-            ("mqtt://127.0.0.1/plant", "--vhost"),
+            ("mqtt://me:secret@127.0.0.1", "--username"),
+            ("mqtt://127.0.0.1/plant?token=secret", "--vhost"),
             ("mqtt://127.0.0.1:99999", "65535"),
         ] {
             let message = resolve(address).err().unwrap().to_string();
-            assert!(message.contains(advice), "{address}: {message}");
+            assert!(message.contains(advice) && !message.contains("secret"), "{address}: {message}");
         }
     }
 }

@@ -10,13 +10,17 @@ pub enum Error {
     UnknownWorkload(String),
     #[error("cannot run {workload}: {reason}")]
     ImpossibleWorkload { workload: String, reason: String },
+    #[error("cannot use --broker number {position}: {reason}")]
+    Contender { position: usize, reason: &'static str },
+    #[error("cannot write the report to {}: {cause} (choose another file with --html)", .path.display())]
+    Html { path: std::path::PathBuf, cause: io::Error },
     #[error("cannot resolve {address}: {cause} (give it as HOST:PORT, or as a URL)")]
     Address { address: String, cause: io::Error },
     #[error("cannot use the address {address}: {reason}")]
     Url { address: String, reason: String },
     #[error("cannot use {}: {reason}", .path.display())]
     Certificate { path: std::path::PathBuf, reason: String },
-    #[error("cannot read the CPU time and memory of process {0} (--broker-pid needs a process on this Linux machine)")]
+    #[error("cannot read the CPU time and memory of process {0} (it must be a process on this Linux machine)")]
     UnreadableProcess(u32),
     #[error("cannot start a router: {0} (name a running broker with --mqtt or --amqp)")]
     OwnRouter(String),

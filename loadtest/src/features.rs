@@ -4,12 +4,15 @@ use clap::{Args, value_parser};
 use serde::Serialize;
 
 use crate::stamp::Stamp;
-use crate::workload::{MqttVersion, Protocol, Workload};
+use crate::workload::{Kind, MqttVersion, Protocol, Workload};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Args, Serialize)]
 #[command(next_help_heading = "Features (each flag also adds to a named workload)")]
 pub struct Features {
-    /// MQTT 5 messages carry a content type, correlation data and three user properties
+    /// Topics have this many levels, and so do their filters [default: 6]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(2..=32))]
+    pub levels: Option<u8>,
+    /// Messages carry a content type, correlation data and three user properties (MQTT 5) or headers (AMQP)
     #[arg(long)]
     pub properties: bool,
     /// MQTT publishes are retained, and cleared afterwards
@@ -44,6 +47,7 @@ pub struct Features {
 impl Features {
     pub fn added_to(self, base: Self) -> Self {
         Self {
+            levels: self.levels.or(base.levels),
             properties: self.properties || base.properties,
             retain: self.retain || base.retain,
             shared: self.shared || base.shared,
@@ -57,20 +61,21 @@ impl Features {
         }
     }
 
-    /// The flags in use, each with the protocol that it needs on both sides.
-    pub fn flags(self) -> impl Iterator<Item = (String, Protocol)> {
+    /// The flags in use, each with the protocol that it needs on both sides, if any.
+    pub fn flags(self) -> impl Iterator<Item = (String, Option<Protocol>)> {
         use Protocol::{Amqp, Mqtt};
         [
-            self.properties.then(|| ("--properties".into(), Mqtt)),
-            self.retain.then(|| ("--retain".into(), Mqtt)),
-            self.shared.then(|| ("--shared".into(), Mqtt)),
-            self.json_payload.then(|| ("--json-payload".into(), Mqtt)),
-            self.routed.then(|| ("--routed".into(), Mqtt)),
-            self.priorities.map(|levels| (format!("--priorities {levels}"), Amqp)),
-            self.ttl_ms.map(|ttl_ms| (format!("--ttl-ms {ttl_ms}"), Amqp)),
-            self.headers.then(|| ("--headers".into(), Amqp)),
-            self.rpc.then(|| ("--rpc".into(), Amqp)),
-            self.churn.map(|queues| (format!("--churn {queues}"), Amqp)),
+            self.levels.map(|levels| (format!("--levels {levels}"), None)),
+            self.properties.then(|| ("--properties".into(), None)),
+            self.retain.then(|| ("--retain".into(), Some(Mqtt))),
+            self.shared.then(|| ("--shared".into(), Some(Mqtt))),
+            self.json_payload.then(|| ("--json-payload".into(), Some(Mqtt))),
+            self.routed.then(|| ("--routed".into(), Some(Mqtt))),
+            self.priorities.map(|levels| (format!("--priorities {levels}"), Some(Amqp))),
+            self.ttl_ms.map(|ttl_ms| (format!("--ttl-ms {ttl_ms}"), Some(Amqp))),
+            self.headers.then(|| ("--headers".into(), Some(Amqp))),
+            self.rpc.then(|| ("--rpc".into(), Some(Amqp))),
+            self.churn.map(|queues| (format!("--churn {queues}"), Some(Amqp))),
         ]
         .into_iter()
         .flatten()
@@ -79,16 +84,18 @@ impl Features {
     /// Why they do not fit the rest of the workload, if they do not.
     pub fn flaw(self, workload: &Workload) -> Option<String> {
         for (flag, protocol) in self.flags() {
-            if workload.from != protocol || workload.to != protocol {
+            if let Some(protocol) = protocol.filter(|&needed| workload.from != needed || workload.to != needed) {
                 return Some(format!("{flag} needs {protocol} on both sides (see --from and --to)"));
-            } else if workload.idle > 0 || workload.backlog.is_some() {
-                return Some(format!("{flag} does not go with --idle or --backlog"));
+            } else if workload.kind() != Kind::Traffic {
+                return Some(format!("{flag} does not go with --idle, --backlog or --repeat"));
             }
         }
-        if self.properties && workload.mqtt_version != MqttVersion::V5 {
+        if self.properties && workload.uses(Protocol::Mqtt) && workload.mqtt_version != MqttVersion::V5 {
             Some("--properties needs --mqtt-version 5".into())
         } else if self.json_payload && workload.payload_bytes < Stamp::JSON_BYTES {
             Some(format!("--json-payload needs a --size of {} or more", Stamp::JSON_BYTES))
+        } else if self.headers && self.levels.is_some() {
+            Some("--headers routes without a topic, so it does not go with --levels".into())
         } else if self.rpc && workload.fanout > 1 {
             Some("--rpc has one reply for each request, so --fanout must be 1".into())
         } else {

@@ -64,9 +64,10 @@ impl<'a> Setup<'a> {
                     session.subscribe(filters, workload.qos)?;
                     (session.connection, Box::new(mqtt::Subscriber::new(workload)))
                 }
-                Protocol::Amqp => {
-                    (self.consume(index, &name, filters)?, Box::new(amqp::Consumer::new(workload.qos > 0)))
-                }
+                Protocol::Amqp => (
+                    self.consume(index, &name, filters)?,
+                    Box::new(amqp::Consumer::new(workload.qos > 0, workload.features.properties)),
+                ),
             })
         };
         labelled(format!("{} subscriber {index}", workload.to), connect())

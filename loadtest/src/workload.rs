@@ -11,6 +11,8 @@ use crate::stamp::Stamp;
 
 /// MQTT's largest packet, less room for a topic.
 const MAX_PAYLOAD_BYTES: usize = 255 << 20;
+/// Each has a thread.
+const MAX_REPEATING_CLIENTS: u32 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,6 +39,23 @@ pub enum Durability {
     Quorum,
 }
 
+/// What a client does over and over, in place of publishing.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Operation {
+    Connect,
+    Subscribe,
+}
+
+/// Each kind has figures of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Traffic,
+    Repeat,
+    Idle,
+    Backlog,
+}
+
 /// Subscribers form groups of `fanout`. Each publisher feeds one group, all of which gets each of its messages.
 #[derive(Clone, Debug, Serialize)]
 pub struct Workload {
@@ -60,6 +79,8 @@ pub struct Workload {
     pub idle: u32,
     /// Messages that wait for each subscriber while it is away.
     pub backlog: Option<u64>,
+    /// Nothing is published: each subscriber does this instead.
+    pub repeat: Option<Operation>,
     #[serde(flatten)]
     pub features: Features,
 }
@@ -84,7 +105,21 @@ impl Workload {
             unmatched_filters: 0,
             idle: 0,
             backlog: None,
+            repeat: None,
             features: Features::default(),
+        }
+    }
+
+    pub fn name_on(&self, broker: Option<&str>) -> String {
+        broker.map_or_else(|| self.name.clone(), |broker| format!("{} on {broker}", self.name))
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self { repeat: Some(_), .. } => Kind::Repeat,
+            Self { backlog: Some(_), .. } => Kind::Backlog,
+            Self { idle: 1.., .. } => Kind::Idle,
+            _ => Kind::Traffic,
         }
     }
 
@@ -102,7 +137,7 @@ impl Workload {
     }
 
     pub fn uses(&self, protocol: Protocol) -> bool {
-        self.to == protocol || (self.idle == 0 && self.from == protocol)
+        self.to == protocol || (matches!(self.kind(), Kind::Traffic | Kind::Backlog) && self.from == protocol)
     }
 
     /// Why this shape cannot be run, if it cannot.
@@ -117,6 +152,12 @@ impl Workload {
             Some("--backlog needs --durable, and --qos 1 or 2".into())
         } else if self.backlog.is_some() && (self.publishers, self.fanout, self.rate, self.idle) != (1, 1, None, 0) {
             Some("--backlog does not go with --publishers, --fanout, --rate or --idle".into())
+        } else if self.repeat.is_some() && (self.backlog, self.durable, self.rate, self.idle) != (None, None, None, 0) {
+            Some("--repeat does not go with --backlog, --durable, --rate or --idle".into())
+        } else if self.repeat.is_some() && self.subscribers > MAX_REPEATING_CLIENTS {
+            Some(format!("--repeat takes up to {MAX_REPEATING_CLIENTS} --subscribers"))
+        } else if self.repeat == Some(Operation::Subscribe) && self.to == Protocol::Amqp {
+            Some("--repeat subscribe needs MQTT (--churn declares and binds AMQP queues)".into())
         } else {
             self.features.flaw(self)
         }
@@ -137,6 +178,13 @@ impl fmt::Display for Workload {
         let Self { from, to, publishers, subscribers, qos, window, .. } = self;
         if self.idle > 0 {
             return write!(f, "{} subscribed {to} connections, QoS {qos}", self.idle);
+        }
+        match self.repeat {
+            Some(Operation::Connect) => return write!(f, "{subscribers} {to} clients connect and disconnect"),
+            Some(Operation::Subscribe) => {
+                return write!(f, "{subscribers} {to} clients subscribe and unsubscribe, QoS {qos}");
+            }
+            None => {}
         }
         let size = ByteSize(self.payload_bytes as u64);
         write!(f, "{publishers} {from} to {subscribers} {to}, QoS {qos}, {size}, window {window}")?;

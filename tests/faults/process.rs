@@ -127,3 +127,18 @@ fn the_bench_starts_its_own_router_and_reports_in_json() {
         assert!(report["delivered"].as_u64().unwrap() > 0 && report["delivered"] == report["published"], "{report}");
     }
 }
+
+#[test]
+fn the_bench_makes_every_shape_that_crosses_the_bridge_or_publishes_nothing() {
+    let _turn = heavy_turn();
+    let bench = |line: &str| -> Vec<serde_json::Value> {
+        let brief = ["--json", "--warmup", "0", "--duration", "300ms", "--timeout", "60s"];
+        let output = Command::new(BINARY).arg("bench").args(line.split(' ')).args(brief).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        serde_json::from_slice(&output.stdout).unwrap()
+    };
+    let counts = |line, field: &str| Vec::from_iter(bench(line).iter().map(|run| run[field].as_u64() > Some(0)));
+    assert_eq!(counts("mqtt-connect mqtt-subscribe amqp-connect", "operations"), [true; 3]);
+    assert_eq!(counts("bridge-up-properties bridge-down-properties --levels 32", "delivered"), [true; 2]);
+    assert_eq!(counts("bridge-devices --publishers 50 --levels 2", "delivered"), [true]);
+}

@@ -3,12 +3,15 @@
 use super::frame::{
     self, BASIC_ACK, BASIC_DELIVER, BODY, CLOSE_FRAME, CONTENT_HEADER, END, Frame, HEARTBEAT_FRAME, MALFORMED, METHOD,
 };
-use crate::client::{Arrivals, Codec, SubscriberCodec};
+use super::sample;
+use crate::client::{Arrivals, Codec, MISSING_PROPERTIES, SubscriberCodec};
 use crate::error::Fault;
 use crate::stamp::Stamp;
 
 pub struct Consumer {
     acknowledges: bool,
+    /// A broker may reorder properties or add to them, so only their size is checked.
+    min_header_bytes: usize,
     /// These describe the delivery whose frames are arriving.
     tag: [u8; 8],
     body_bytes: usize,
@@ -18,8 +21,9 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn new(acknowledges: bool) -> Self {
-        Self { acknowledges, tag: [0; 8], body_bytes: 0, received_bytes: 0, body_start: Vec::new() }
+    pub fn new(acknowledges: bool, expects_properties: bool) -> Self {
+        let min_header_bytes = if expects_properties { sample::CONTENT_HEADER_BYTES } else { 0 };
+        Self { acknowledges, min_header_bytes, tag: [0; 8], body_bytes: 0, received_bytes: 0, body_start: Vec::new() }
     }
 
     /// Returns whether this part completed the delivery.
@@ -60,6 +64,9 @@ impl SubscriberCodec for Consumer {
                 self.tag = tag;
             } else if frame.kind == CONTENT_HEADER {
                 let Some(body_bytes) = body_size(frame.payload) else { return Err(MALFORMED) };
+                if frame.payload.len() < self.min_header_bytes {
+                    return Err(MISSING_PROPERTIES);
+                }
                 (self.body_bytes, self.received_bytes) = (body_bytes, 0);
                 self.body_start.clear();
             } else if frame.kind != BODY {
@@ -114,7 +121,7 @@ mod tests {
         input.extend(frame::encode(&AMQPFrame::Header(1, header)).unwrap());
         input.extend(payload.chunks(11).flat_map(|part| frame::encode(&AMQPFrame::Body(1, part.into())).unwrap()));
 
-        let (mut consumer, mut out, mut arrivals) = (Consumer::new(true), Vec::new(), Arrivals::expecting(40));
+        let (mut consumer, mut out, mut arrivals) = (Consumer::new(true, false), Vec::new(), Arrivals::expecting(40));
         let used = consumer.handle_input(&input[..input.len() - 1], &mut out, &mut arrivals).unwrap();
         assert!(out.is_empty() && arrivals.stamps.is_empty());
         consumer.handle_input(&input[used..], &mut out, &mut arrivals).unwrap();

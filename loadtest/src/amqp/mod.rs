@@ -6,6 +6,7 @@ mod frame;
 mod publisher;
 mod responder;
 mod route;
+mod sample;
 
 pub use channel::Channel;
 pub use consumer::Consumer;

@@ -8,6 +8,7 @@ use amq_protocol::protocol::basic;
 
 use super::frame::{self, BASIC_ACK, BODY, CHANNEL, CLOSE_FRAME, END, Frame, HEARTBEAT_FRAME, MALFORMED};
 use super::route::Route;
+use super::sample;
 use crate::client::{Codec, PublisherCodec};
 use crate::error::Fault;
 use crate::names::Names;
@@ -34,7 +35,8 @@ impl Publisher {
         let payload_bytes = workload.payload_bytes;
         let part_bytes = payload_bytes.min(frame_max as usize - frame::OVERHEAD_BYTES);
         let mode = if workload.durable.is_some() { PERSISTENT } else { TRANSIENT };
-        let mut shared = basic::AMQPProperties::default().with_delivery_mode(mode);
+        let base = if workload.features.properties { sample::properties() } else { basic::AMQPProperties::default() };
+        let mut shared = base.with_delivery_mode(mode);
         if workload.features.rpc {
             let reply_queue = names.subscriber(index % workload.groups());
             shared = shared.with_reply_to(reply_queue.into()).with_correlation_id(names.publisher(index).into());
@@ -46,7 +48,9 @@ impl Publisher {
             for priority in 0..workload.features.priorities.unwrap_or(1) {
                 let mut properties = shared.clone();
                 if let Some(headers) = &headers {
-                    properties = properties.with_headers(headers.clone());
+                    let mut all = shared.headers().clone().unwrap_or_default();
+                    headers.inner().iter().for_each(|(name, value)| _ = all.insert(name.clone(), value.clone()));
+                    properties = properties.with_headers(all);
                 }
                 if workload.features.priorities.is_some() {
                     properties = properties.with_priority(priority);

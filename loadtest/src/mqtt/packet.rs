@@ -10,6 +10,7 @@ pub const PUBREC: u8 = 0x50;
 pub const PUBREL: u8 = 0x62;
 pub const PUBCOMP: u8 = 0x70;
 pub const SUBACK: u8 = 0x90;
+pub const UNSUBACK: u8 = 0xb0;
 pub const PINGRESP: u8 = 0xd0;
 const DISCONNECT: u8 = 0xe0;
 

@@ -5,6 +5,7 @@ use mqttbytes::{v4, v5};
 
 use super::packet::{
     self, CONNACK, FIRST_FAILURE, MALFORMED, NORMAL_DISCONNECT, PING_REQUEST, PINGRESP, Packet, RETAIN, SUBACK,
+    UNSUBACK,
 };
 use crate::broker::Broker;
 use crate::connection::Connection;
@@ -60,6 +61,22 @@ impl Session {
             return Err(Fault::Refused { what: "a subscription", reason });
         }
         Ok(())
+    }
+
+    pub fn unsubscribe(&mut self, filter: &str) -> Result<(), Fault> {
+        let mut request = BytesMut::new();
+        match self.version {
+            MqttVersion::V311 => v4::Unsubscribe { pkid: 1, ..v4::Unsubscribe::new(filter) }.write(&mut request),
+            MqttVersion::V5 => v5::Unsubscribe { pkid: 1, ..v5::Unsubscribe::new(filter) }.write(&mut request),
+        }
+        .map_err(unencodable)?;
+        let (answer, body_start) = self.ask(&request, UNSUBACK)?;
+        match answer[body_start..] {
+            [_, _, .., code] if code != 0 => {
+                Err(Fault::Refused { what: "to unsubscribe", reason: packet::reason(code) })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns once the broker has read all of the empty messages that do it.

@@ -4,7 +4,7 @@ use super::packet::{
     self, MALFORMED, NORMAL_DISCONNECT, PING_REQUEST, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Packet,
     SAMPLE_PROPERTIES,
 };
-use crate::client::{Arrivals, Codec, SubscriberCodec};
+use crate::client::{Arrivals, Codec, MISSING_PROPERTIES, SubscriberCodec};
 use crate::error::Fault;
 use crate::workload::{MqttVersion, Workload};
 
@@ -40,7 +40,7 @@ impl Subscriber {
             MqttVersion::V311 => Ok(rest),
             MqttVersion::V5 => match packet::skip_properties(rest)? {
                 payload if rest.len() - payload.len() >= self.min_property_bytes => Ok(payload),
-                _ => Err(Fault::Unexpected("a message without the properties that it was published with")),
+                _ => Err(MISSING_PROPERTIES),
             },
         }
     }

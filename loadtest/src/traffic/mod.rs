@@ -13,7 +13,6 @@ mod worker;
 use std::thread;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use mio::Poll;
 
 use crate::error::Error;
@@ -26,11 +25,6 @@ use board::Board;
 use publisher::Publisher;
 use referee::Observation;
 use worker::{Crew, Summary, Worker};
-
-/// A thread this busy had no time left to send faster.
-const SATURATED_SHARE: f64 = 0.9;
-/// Beyond this share of late messages, the 99th percentile describes the generator.
-const TOLERATED_LATE_SHARE: f64 = 0.01;
 
 #[derive(Clone, Copy)]
 pub struct Schedule {
@@ -143,15 +137,12 @@ fn report(workload: &Workload, board: &Board, seen: &Observation, summaries: &[S
 }
 
 fn latency(summaries: &[Summary]) -> Option<Latency> {
-    let all: Histogram<u64> = summaries.iter().map(|summary| summary.findings.latency_ns.clone()).sum();
-    let at = |quantile| all.value_at_quantile(quantile) as f64 / 1e3;
-    (!all.is_empty()).then(|| Latency { p50: at(0.5), p90: at(0.9), p99: at(0.99), p999: at(0.999), max: at(1.0) })
+    Latency::of(&summaries.iter().map(|summary| summary.findings.latency_ns.clone()).sum())
 }
 
 fn generator(workload: &Workload, summaries: &[Summary]) -> Generator {
     let worst = |share: fn(&Summary) -> f64| summaries.iter().map(share).fold(0.0, f64::max);
     let busy_share = workload.rate.is_none().then(|| worst(|summary| summary.busy_share));
     let late_share = workload.rate.is_some().then(|| worst(|summary| summary.late_share));
-    let was_the_limit = busy_share > Some(SATURATED_SHARE) || late_share > Some(TOLERATED_LATE_SHARE);
-    Generator { threads: summaries.len(), busy_share, late_share, was_the_limit }
+    Generator::new(summaries.len(), busy_share, late_share)
 }

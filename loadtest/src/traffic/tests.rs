@@ -1,7 +1,8 @@
 //! Whole runs against a one-subscriber MQTT broker that misbehaves on cue.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -91,9 +92,9 @@ fn serve(mut socket: TcpStream, relay: &Mutex<Relay>, vice: Vice) -> std::io::Re
     }
 }
 
-fn run(vice: Vice, flags: &str) -> (Result<TrafficReport, Error>, Arc<Mutex<Relay>>) {
+fn start(vice: Vice) -> (SocketAddr, Arc<Mutex<Relay>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let line = format!("--mqtt {} --warmup 0 --timeout 2s --window 10 {flags}", listener.local_addr().unwrap());
+    let address = listener.local_addr().unwrap();
     let relay = Arc::<Mutex<Relay>>::default();
     let shared = Arc::clone(&relay);
     thread::spawn(move || {
@@ -102,9 +103,15 @@ fn run(vice: Vice, flags: &str) -> (Result<TrafficReport, Error>, Arc<Mutex<Rela
             thread::spawn(move || serve(socket, &relay, vice));
         }
     });
+    (address, relay)
+}
 
+fn run(vice: Vice, flags: &str) -> (Result<TrafficReport, Error>, Arc<Mutex<Relay>>) {
+    let (address, relay) = start(vice);
+    let line = format!("--mqtt {address} --warmup 0 --timeout 2s --window 10 {flags}");
     let args = crate::args::tests::parse(&line);
-    let report = crate::measure(&args.workloads().unwrap()[0], &args, &Interrupt::default());
+    let report =
+        crate::measure(&args.workloads().unwrap()[0], &args.contenders().unwrap()[0], &args, &Interrupt::default());
     let traffic = |report| if let Report::Traffic(traffic) = report { traffic } else { unreachable!() };
     (report.map(traffic), relay)
 }
@@ -160,4 +167,45 @@ fn a_hang_up_ends_the_run_and_the_kept_session_is_still_removed() {
     assert!(matches!(report, Err(Error::Client { fault: Fault::Closed, .. })));
     let [(subscriber, false), _publisher, (removed, true)] = &relay.lock().unwrap().logins[..] else { panic!() };
     assert_eq!(subscriber, removed);
+}
+
+#[test]
+fn a_comparison_outlives_one_brokers_error_and_skips_what_another_cannot_speak() {
+    let [(good, _), (rude, rude_relay)] = [Vice::None, Vice::HangsUp].map(start);
+    let brokers = format!("--broker good=mqtt://{good} --broker rude=mqtt://{rude} --broker other=amqp://{good}");
+    let args = crate::args::tests::parse(&format!("{brokers} --runs 3 --qos 1 --warmup 0 --duration 200ms"));
+    let (contenders, workloads) = (args.contenders().unwrap(), args.workloads().unwrap());
+    let mut entries = crate::entries_for(&workloads[0], &contenders);
+    crate::take_turns(&mut entries, &contenders, &args, &Interrupt::default()).unwrap();
+    assert_eq!(rude_relay.lock().unwrap().logins.len(), 2, "one run, with two clients");
+
+    let json: serde_json::Value = serde_json::from_str(&crate::entry::json(&entries)).unwrap();
+    let mut rates =
+        Vec::from_iter(json[0]["runs"].as_array().unwrap().iter().map(|run| run["deliveries_per_s"].as_u64()));
+    rates.sort();
+    assert_eq!((rates.len(), json[0]["deliveries_per_s"].as_u64()), (3, rates[1]));
+    assert_eq!([0, 1, 2].map(|place| &json[place]["broker"]), ["good", "rude", "other"]);
+    assert!(json[1]["error"].as_str().unwrap().contains("closed") && json[2]["skipped"].is_string(), "{json}");
+
+    let table = crate::table::results(&entries);
+    let verdicts = Vec::from_iter(table.lines().skip(1).take(3).filter_map(|line| line.split_whitespace().last()));
+    assert_eq!(verdicts, ["ok", "ERROR", "skipped"], "{table}");
+    assert!(table.contains("1.00×") && table.contains("custom on rude: "), "{table}");
+}
+
+#[test]
+fn a_report_escapes_names_and_holds_no_password_and_the_exit_status_tells_of_an_error() {
+    let [(good, _), (rude, _)] = [Vice::None, Vice::HangsUp].map(start);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let brokers = format!("--broker <script>=mqtt://{rude} --broker good=mqtt://{good}?token=hunter2");
+    let flags = format!("--password hunter2 --qos 1 --warmup 0 --duration 200ms --html {}", file.path().display());
+    assert_eq!(crate::run(crate::args::tests::parse(&format!("{brokers} {flags}"))).unwrap(), ExitCode::FAILURE);
+
+    let page = std::fs::read_to_string(file.path()).unwrap();
+    for wanted in ["&lt;script&gt;", "<rect", "<polyline", "1 of 2 measurements failed", "closed the connection"] {
+        assert!(page.contains(wanted), "{wanted}");
+    }
+    for unwanted in ["<script", "hunter2", "src=", "href=", "url(", "NaN"] {
+        assert!(!page.contains(unwanted), "{unwanted}");
+    }
 }

@@ -54,7 +54,8 @@ fn echo(scheme: &'static str, shows_certificate: bool, payload: &[u8]) -> Result
     let file = file.display();
     let identity = if shows_certificate { format!("--tls-cert {file} --tls-key {file}") } else { String::new() };
     let args = parse(&format!("--mqtt {scheme}://{address} --tls-ca {file} {identity}"));
-    let broker = args.broker(&args.workloads().unwrap()[0], &Interrupt::default()).unwrap();
+    let broker =
+        args.broker(&args.contenders().unwrap()[0], &args.workloads().unwrap()[0], &Interrupt::default()).unwrap();
     let mut connection = Connection::open(&broker.mqtt, &broker)?;
     connection.send(payload)?;
     connection.receive(|bytes| Ok((bytes.len() >= length).then_some(length)))
