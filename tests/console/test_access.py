@@ -113,3 +113,7 @@ def test_a_form_from_another_site_is_refused(tab, router):
     assert router.depth("jobs") == 0
     fetch(tab, "POST", delete, headers={"Origin": tab.origin})
     eventually(lambda: router.api.get("queues") == [], "the console's own form to delete it")
+
+
+def test_a_login_takes_no_large_body(tab):
+    assert fetch(tab, "POST", "/login", data={"username": "a" * 66_000, "password": "wrong"}).status_code == 413

@@ -192,3 +192,17 @@ def test_a_client_with_an_awkward_id_can_be_closed_and_its_session_ended(tab, ro
     tab.confirm("End session")
     assert_harmless(tab)
     eventually(lambda: router.api.get("queues") == [], "the session to end")
+
+
+def test_a_key_that_the_json_library_reserves_is_only_a_key(tab, router):
+    table = {"$serde_json::private::RawValue": 1}
+    channel = router.channel(heartbeat=0, client_properties={"nested": table})
+    channel.queue_declare("jobs", arguments={"nested": table})
+    publish(channel, "", "jobs", "the payload", headers=table)
+    eventually(lambda: router.depth("jobs") == 1, "the message to arrive")
+    tab.open("/connections")
+    tab.is_titled("Connections")
+    tab.open("/queues")
+    tab.follow("jobs")
+    tab.submit("Get messages", {})
+    tab.shows("the payload")

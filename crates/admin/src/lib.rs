@@ -25,6 +25,6 @@ pub use api::Options;
 pub use caller::{Caller, Tag};
 pub use error::ApiError;
 pub use portal::{Login, Portal};
-pub use request::Upload;
+pub use request::{SMALL_BODY_BYTES, Upload};
 pub use server::{Handle, HttpListener, start};
 pub use visitor::Visitor;

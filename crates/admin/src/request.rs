@@ -16,7 +16,7 @@ use crate::error::{ApiError, ApiResult};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The most of a body that is read before its sender has logged in.
-const SMALL_BODY_BYTES: usize = 64 << 10;
+pub const SMALL_BODY_BYTES: usize = 64 << 10;
 /// Bounds the memory in larger bodies, however many connections send one.
 static LARGE_BODY_TURNS: Semaphore = Semaphore::const_new(4);
 

@@ -2,14 +2,15 @@
 
 use std::time::Instant;
 
+use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::middleware::Next;
+use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use corelane_admin::{ApiError, Visitor};
+use corelane_admin::{ApiError, SMALL_BODY_BYTES, Visitor};
 use maud::html;
 use serde::Deserialize;
 
@@ -23,7 +24,17 @@ use crate::visit::{Form, Visit};
 const REFRESH_HEADER: &str = "x-refresh";
 
 pub fn routes() -> Router<Console> {
-    Router::new().route("/login", get(show).post(log_in)).route("/logout", post(log_out))
+    let log_in = post(log_in).route_layer(middleware::from_fn(refuse_large_body));
+    Router::new().route("/login", get(show).merge(log_in)).route("/logout", post(log_out))
+}
+
+/// Only a few large bodies are read at a time, so a stranger who sent some slowly would hold up every upload.
+async fn refuse_large_body(request: Request, next: Next) -> Response {
+    if request.body().size_hint().upper().is_some_and(|len| len <= SMALL_BODY_BYTES as u64) {
+        return next.run(request).await;
+    }
+    let refusal = "The form was too large, or came without its length. Log in again.";
+    (StatusCode::PAYLOAD_TOO_LARGE, form("", "/", Some(refusal))).into_response()
 }
 
 /// Lets only a logged-in user through to a page, and puts the frame around it.

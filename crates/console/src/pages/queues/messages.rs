@@ -43,7 +43,8 @@ pub fn card(draft: &Draft, page: &Address) -> Markup {
         (view::field("Afterwards", "", view::select("ackmode", PUT_BACK, FATES)))
         p.wide.muted {
             "Messages that are put back keep their place, and are marked as redelivered. "
-            "In a quorum queue, that counts toward the delivery limit."
+            "In a quorum queue, that counts toward the delivery limit. "
+            "Of a large message only the start is shown, so removing it loses the rest."
         }
     };
     view::card("Get messages", form.form(page, "Get messages", fields))
