@@ -116,4 +116,5 @@ def test_a_form_from_another_site_is_refused(tab, router):
 
 
 def test_a_login_takes_no_large_body(tab):
-    assert fetch(tab, "POST", "/login", data={"username": "a" * 66_000, "password": "wrong"}).status_code == 413
+    form = {"username": "a" * 66_000, "password": "wrong"}
+    assert fetch(tab, "POST", "/login", data=form).status_code == 413
