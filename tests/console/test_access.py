@@ -113,3 +113,8 @@ def test_a_form_from_another_site_is_refused(tab, router):
     assert router.depth("jobs") == 0
     fetch(tab, "POST", delete, headers={"Origin": tab.origin})
     eventually(lambda: router.api.get("queues") == [], "the console's own form to delete it")
+
+
+def test_a_login_takes_no_large_body(tab):
+    form = {"username": "a" * 66_000, "password": "wrong"}
+    assert fetch(tab, "POST", "/login", data=form).status_code == 413
