@@ -187,6 +187,10 @@ def test_drops_have_examples_for_those_who_may_see_their_virtual_host(api, mqtt,
     [example] = eventually(examples, "the drop to be sampled")
     assert (example["vhost"], example["destination"]) == (vhost, "amq.topic")
     assert examples(auth=tuple(outsider)) == []
+    for read, count in [("^$", 0), (".*", 1)]:
+        rights = {"configure": "", "write": "", "read": read}
+        api.request("PUT", "permissions", vhost, outsider.user, json=rights).raise_for_status()
+        assert len(examples(auth=tuple(outsider))) == count
 
 
 def test_the_status_sums_up_the_router(amqp, api, ch, mqtt):

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use axum::Json;
 use corelane_core::DropReason;
-use corelane_core::access::Grant;
+use corelane_core::access::{Grant, Right};
 use corelane_core::report::DropExample;
 use corelane_core::translate::binding_key_of;
 use serde_json::{Value, json};
@@ -39,14 +39,17 @@ pub fn cause(reason: DropReason) -> &'static str {
     }
 }
 
-/// An example names a topic, which a topic permission may hide.
+/// An example names a topic, which permissions may hide.
 fn may_read(scope: &Scope, example: &DropExample) -> bool {
     let (caller, operator) = (&scope.caller, &scope.api.operator);
     let exchanges = [operator.node().settings.mqtt_exchange.as_bytes(), &example.destination[..]];
     let grant = || operator.topology(|topology| Grant::new(caller.user.clone(), example.vhost, None, topology));
     let key = binding_key_of(&example.topic);
-    caller.has(Tag::Administrator)
-        || grant().is_some_and(|grant| exchanges.iter().all(|exchange| grant.may_read_topic(exchange, &key)))
+    let allows = |grant: Grant| {
+        exchanges.iter().any(|name| grant.allows(Right::Read, name))
+            && exchanges.iter().all(|exchange| grant.may_read_topic(exchange, &key))
+    };
+    caller.has(Tag::Administrator) || grant().is_some_and(allows)
 }
 
 fn render(scope: &Scope) -> Value {
