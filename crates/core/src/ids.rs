@@ -59,7 +59,7 @@ pub struct QueueId {
 }
 
 /// A message's place in its queue: a priority level, and a sequence number within that level.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DeliveryId(u64);
 
 impl DeliveryId {

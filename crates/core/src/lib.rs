@@ -15,6 +15,7 @@ mod ids;
 mod journal;
 pub mod keys;
 mod lane;
+mod lazy;
 mod local;
 mod message;
 mod node;
@@ -50,6 +51,7 @@ pub use ids::{
 };
 pub use journal::Journal;
 pub use lane::LaneBatch;
+pub use lazy::{Blank, Lazy};
 pub use local::Local;
 pub use message::{Message, Meta, NEVER, SHARED_BODY_BYTES, Stored};
 pub use node::Node;

@@ -42,7 +42,8 @@ struct Port {
     peer: Peer,
     serial: u32,
     history: History,
-    out: OutBuf,
+    /// Only while there is output, so that an idle connection pays for a pointer.
+    out: Option<Box<OutBuf>>,
     /// The output may leave only once this is done.
     gate: Option<Ticket>,
     /// Set at login: the longest silence, or 0 for no limit.
@@ -63,6 +64,13 @@ struct Port {
     awaits_receipts: bool,
 }
 
+impl Port {
+    #[inline]
+    fn output_bytes(&self) -> usize {
+        self.out.as_ref().map_or(0, |out| out.len())
+    }
+}
+
 pub struct Ports {
     shard: ShardId,
     ports: Slab<Port>,
@@ -76,6 +84,8 @@ pub struct Ports {
     unsent_bytes: usize,
     spare: Vec<OutBuf>,
     spare_bytes: usize,
+    #[expect(clippy::vec_box, reason = "the boxes are what is used again")]
+    empty_boxes: Vec<Box<OutBuf>>,
 }
 
 /// What a protocol does with its connections.
@@ -114,18 +124,18 @@ impl Ports {
     #[inline]
     pub fn write<T>(&mut self, token: Token, write: impl FnOnce(&mut OutBuf) -> T) -> T {
         let port = &mut self.ports[token as usize];
-        let before = port.out.len();
-        if before == 0 {
-            if port.out.capacity() == 0 {
-                port.out = self.spare.pop().unwrap_or_default();
-                self.spare_bytes -= port.out.capacity();
-            }
+        let out = port.out.get_or_insert_with(|| {
+            let mut out = self.empty_boxes.pop().unwrap_or_default();
+            *out = self.spare.pop().unwrap_or_default();
+            self.spare_bytes -= out.capacity();
             if !replace(&mut port.is_changed, true) {
                 self.changed.push(token);
             }
-        }
-        let result = write(&mut port.out);
-        self.unsent_bytes += port.out.len() - before;
+            out
+        });
+        let before = out.len();
+        let result = write(out);
+        self.unsent_bytes += out.len() - before;
         result
     }
 
@@ -134,7 +144,7 @@ impl Ports {
     pub fn has_room(&mut self, token: Token) -> bool {
         let limit = if self.unsent_bytes < self.budget_bytes { OUTPUT_BYTES } else { SCARCE_OUTPUT_BYTES };
         let port = &mut self.ports[token as usize];
-        let has_room = port.out.len() < limit;
+        let has_room = port.output_bytes() < limit;
         port.wants_room |= !has_room;
         has_room
     }
@@ -179,6 +189,7 @@ impl Ports {
             unsent_bytes: 0,
             spare: Vec::new(),
             spare_bytes: 0,
+            empty_boxes: Vec::new(),
         }
     }
 
@@ -278,7 +289,7 @@ impl Ports {
             peer,
             serial: self.serial,
             history: History { opened_at, received_messages: 0, sent_messages: 0 },
-            out: OutBuf::default(),
+            out: None,
             gate: None,
             silence_ms: None,
             holds: 0,
@@ -296,8 +307,10 @@ impl Ports {
     }
 
     pub fn remove(&mut self, token: Token) {
-        let port = self.ports.remove(token as usize);
-        self.recycle(port.out);
+        if let Some((buffer, _)) = self.take_output(token) {
+            self.recycle(buffer);
+        }
+        self.ports.remove(token as usize);
     }
 
     /// The lists below may name a connection that has gone, or whose token has been used again.
@@ -351,12 +364,15 @@ impl Ports {
     #[inline]
     pub fn take_output(&mut self, token: Token) -> Option<(OutBuf, Option<Ticket>)> {
         let port = &mut self.ports[token as usize];
-        (!port.out.is_empty()).then(|| (take(&mut port.out), port.gate.take()))
+        let mut boxed = port.out.take()?;
+        let buffer = take(&mut *boxed);
+        self.empty_boxes.push(boxed);
+        (!buffer.is_empty()).then(|| (buffer, port.gate.take()))
     }
 
     #[inline]
     pub fn output_bytes(&self, token: Token) -> usize {
-        self.port(token).out.len()
+        self.port(token).output_bytes()
     }
 
     #[inline]

@@ -4,9 +4,16 @@
 //! has been answered. So a waiting message costs a number, and an answer releases a whole run of them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU64;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(NonZeroU64);
+
+impl Default for Ticket {
+    fn default() -> Self {
+        Self(NonZeroU64::MIN)
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Tickets {
@@ -22,7 +29,7 @@ impl Tickets {
     #[inline]
     pub fn take(&mut self) -> Ticket {
         let ticket = self.next;
-        self.next.0 += 1;
+        self.next.0 = ticket.0.saturating_add(1);
         ticket
     }
 

@@ -22,7 +22,7 @@ use crate::commands::{Failure, RemoteCommand, escape};
 use crate::config::Invocation;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: corelane_io::Allocator = corelane_io::Allocator;
 
 const BAD_USAGE: u8 = 2;
 

@@ -4,6 +4,7 @@
 //! `event_loop`. A [`Driver`] supplies only the sockets under it, and the wait between two turns.
 
 mod acceptor;
+mod allocator;
 mod doorbell;
 mod driver;
 mod engine;
@@ -23,6 +24,7 @@ mod transport;
 #[cfg(target_os = "linux")]
 mod uring;
 
+pub use allocator::Allocator;
 pub use corelane_store::Snapshot;
 pub use doorbell::Doorbell;
 pub use driver::{Driver, DriverUnavailable, UnknownDriver};

@@ -3,6 +3,7 @@
 mod disk_thread;
 mod operator;
 mod shard_engine;
+mod sweeper;
 
 use std::io;
 use std::net::TcpListener;
@@ -17,12 +18,14 @@ use corelane_shard::{Amendment, Control, Mail, Parcel, Shard};
 use corelane_store::{Batch, Directory, Recovered, Snapshot, Store};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
+use crate::allocator::release_free_memory;
 use crate::{
     Arrival, Doorbell, Driver, DriverUnavailable, RunningShards, Shards, Transport, TransportParcel, Transports,
 };
 use disk_thread::{DiskJob, run_disk};
 pub use operator::Operator;
 use shard_engine::ShardEngine;
+use sweeper::{WorkSignal, run_sweeper};
 
 pub struct Listener {
     pub socket: TcpListener,
@@ -73,6 +76,7 @@ enum ControlJob {
     Amend(Vec<Amendment>, Sender<Result<(), String>>),
     /// Passed on to the disk thread, which an operator must not keep alive.
     Snapshot(Sender<io::Result<Snapshot>>),
+    ReleaseFreeMemory,
     Stop,
 }
 
@@ -81,6 +85,7 @@ struct Shardboxes {
     boxes: Vec<(Sender<Letter>, Doorbell)>,
     /// The shards that have finished the first step of a clean stop.
     quiet: AtomicUsize,
+    work: WorkSignal,
 }
 
 impl Shardboxes {
@@ -164,7 +169,8 @@ impl Router {
 
         let (senders, inboxes): (Vec<_>, Vec<_>) = shards.iter().map(|_| unbounded()).unzip();
         let boxes = senders.into_iter().zip(prepared.doorbells()).collect();
-        let boxes = Arc::new(Shardboxes { boxes, quiet: AtomicUsize::new(0) });
+        let (work, work_signals) = WorkSignal::new();
+        let boxes = Arc::new(Shardboxes { boxes, quiet: AtomicUsize::new(0), work });
         let ((control_sender, requests), (disk, jobs), (control_commits, committed)) =
             (unbounded(), unbounded(), unbounded());
         let (mailboxes, turns) = (prepared.mailboxes(), AtomicUsize::new(0));
@@ -184,6 +190,7 @@ impl Router {
             let node = node.clone();
             move |boxes| run_passwords(&checks, boxes, &node)
         })?;
+        spawn_sweeper(work_signals, &boxes, control_sender.clone())?;
         let threads = [
             spawn("control", &boxes, {
                 let disk = disk.clone();
@@ -240,6 +247,18 @@ fn spawn(
     thread::Builder::new().name(name.into()).spawn(move || run(&boxes))
 }
 
+fn spawn_sweeper(work: Receiver<()>, boxes: &Arc<Shardboxes>, control: Sender<ControlJob>) -> io::Result<()> {
+    // It ends when the boxes are dropped, so it must not keep them.
+    let boxes = Arc::downgrade(boxes);
+    let ask_threads = move || {
+        _ = control.send(ControlJob::ReleaseFreeMemory);
+        if let Some(boxes) = boxes.upgrade() {
+            boxes.send_to_all(|| Letter::Call(Box::new(|_| release_free_memory())));
+        }
+    };
+    thread::Builder::new().name("sweeper".into()).spawn(move || run_sweeper(&work, ask_threads)).map(drop)
+}
+
 fn run_passwords(checks: &Receiver<PasswordCheck>, boxes: &Shardboxes, node: &Node) {
     let mut waiting = PasswordChecks::default();
     while let Ok(first) = checks.recv() {
@@ -276,6 +295,7 @@ fn run_control(
                     _ = reply.send(planned.map(drop));
                 }
                 ControlJob::Snapshot(reply) => _ = disk.send(DiskJob::Snapshot(reply)),
+                ControlJob::ReleaseFreeMemory => release_free_memory(),
                 ControlJob::Stop => is_stopping = true,
             }
         }

@@ -1,13 +1,15 @@
 //! How a connection begins, takes over a session, and ends.
 
+use std::mem::take;
 use std::task::Poll;
 
 use bstr::ByteSlice;
 use corelane_core::access::Grant;
 use corelane_core::{CloseReason, ConsumerTerms, OutletId, OutletKind, Party, Protocol};
-use corelane_core::{Cx, Flow, Millis, Name, Receipts, Stored, Token, VhostId};
+use corelane_core::{Cx, Flow, Lazy, Millis, Name, Stored, Token, VhostId};
 use corelane_wire::mqtt::{self, Connect, Disconnect, Property, ReasonCode, Version};
 
+use crate::flights::Flights;
 use crate::inbound::{self, RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM};
 use crate::rights::split_login;
 use crate::session::{FOREVER_S, Identity, Link, Presence, Will};
@@ -104,35 +106,26 @@ impl Mqtt {
         let local = &mut cx.hub.local;
         local.ports.write(token, |out| {
             mqtt::write_connack(out.tail(), version, resumed.is_some(), ReasonCode::Success, &properties);
-            for packet_id in session.flights.resend_releases() {
+            for packet_id in session.flights.if_used().map(Flights::resend_releases).unwrap_or_default() {
                 mqtt::write_pubrel(out.tail(), version, packet_id, ReasonCode::Success);
             }
         });
         local.gate(token);
         local.ports.log_in(token, Millis::from(connect.keep_alive) * 1500);
         local.stats.mqtt_connected.add(1);
-        self.clients[token as usize] = Some(Client {
-            version,
-            session: index,
-            grant,
-            receipts: Receipts::default(),
-            unanswered_qos1: 0,
-            aliases: Vec::new(),
-            pending: None,
-            is_peer: false,
-        });
+        self.clients[token as usize] =
+            Some(Client { version, session: index, grant, publisher: Lazy::default(), pending: None, is_peer: false });
         self.sessions.attend_groups(index, cx.hub);
     }
 
     /// Ends the client id's earlier connection. Returns its session, if that goes on.
     fn take_over(&mut self, vhost: VhostId, client_id: &Name, clean_start: bool, cx: &mut Cx<'_>) -> Option<u32> {
-        let key = (vhost, client_id.clone());
-        let index = *self.by_client_id.get(&key)?;
+        let index = self.find_session(vhost, client_id)?;
         match self.sessions.all[index as usize].link().map(|link| link.token) {
             Some(token) => self.expel(token, ReasonCode::SessionTakenOver.into(), cx),
             None => self.handle_session_timer(index, cx),
         }
-        self.by_client_id.get(&key)?;
+        self.find_session(vhost, client_id)?;
         if clean_start {
             self.end_session(index, cx);
         }
@@ -197,10 +190,12 @@ impl Mqtt {
         self.sessions.stop_delivering(index, cx.hub);
         let session = &mut self.sessions.all[index as usize];
         session.presence = Presence::Away { since: cx.hub.local.now };
+        let mut receipts =
+            client.publisher.if_used().map(|publisher| take(&mut publisher.receipts)).unwrap_or_default();
         // A refusal is known only in the turn when its ticket is done.
-        session.note_refusals(&mut client.receipts, &mut cx.hub.local);
-        if session.is_kept && !client.receipts.is_empty() {
-            self.orphans.push((index, session.store_id, client.receipts));
+        session.note_refusals(&mut receipts, &mut cx.hub.local);
+        if session.is_kept && !receipts.is_empty() {
+            self.orphans.push((index, session.store_id, receipts));
         }
         self.review_absence(index, cx);
         if let Some(session) = self.sessions.all.get(index as usize) {

@@ -39,6 +39,8 @@ pub(crate) struct Flights {
     serial: u64,
 }
 
+corelane_core::blank!(Flights);
+
 impl Default for Flights {
     fn default() -> Self {
         // A whole round of ids lies between restored flights and the first new one.

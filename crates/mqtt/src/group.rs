@@ -58,21 +58,25 @@ fn enter(vhost: VhostId, name: &Name, is_kept: bool, ended: Option<QueueId>, cx:
 
 impl Sessions {
     fn membership(&self, index: u32, name: &[u8]) -> Option<usize> {
-        self.all[index as usize].memberships.iter().position(|&member| *self.members[member as usize].name == *name)
+        self.all[index as usize]
+            .rare
+            .memberships
+            .iter()
+            .position(|&member| *self.members[member as usize].name == *name)
     }
 
     /// Makes a session a member of a group, or changes its terms. Returns the member's index.
     pub(crate) fn join(&mut self, index: u32, name: Name, terms: Terms, cx: &mut Cx<'_>) -> u32 {
         let place = self.membership(index, &name);
         let session = &mut self.all[index as usize];
-        if let Some(member) = place.map(|place| session.memberships[place]) {
+        if let Some(member) = place.map(|place| session.rare.memberships[place]) {
             self.members[member as usize].terms = terms;
             return member;
         }
         let (group, group_store_id) = enter(session.vhost, &name, session.is_kept, None, cx);
         let member = Member { session: index, name, group, group_store_id, terms, consumer: None };
         let member = self.members.insert(member) as u32;
-        session.memberships.push(member);
+        session.rare.memberships.push(member);
         cx.hub.local.stats.mqtt_subscriptions.add(1);
         self.attend(member, cx.hub);
         member
@@ -80,8 +84,8 @@ impl Sessions {
 
     /// Starts deliveries from all of a session's groups.
     pub(crate) fn attend_groups(&mut self, index: u32, hub: &mut Hub) {
-        for place in 0..self.all[index as usize].memberships.len() {
-            self.attend(self.all[index as usize].memberships[place], hub);
+        for place in 0..self.all[index as usize].rare.memberships.len() {
+            self.attend(self.all[index as usize].rare.memberships[place], hub);
         }
     }
 
@@ -98,7 +102,7 @@ impl Sessions {
     pub(crate) fn quit(&mut self, index: u32, name: &[u8], hub: &mut Hub) -> bool {
         let Some(place) = self.membership(index, name) else { return false };
         let session = &mut self.all[index as usize];
-        let (member, is_kept) = (session.memberships.swap_remove(place), session.is_kept);
+        let (member, is_kept) = (session.rare.memberships.swap_remove(place), session.is_kept);
         self.leave(member, is_kept, hub);
         true
     }

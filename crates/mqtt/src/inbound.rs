@@ -74,9 +74,12 @@ impl Mqtt {
         let Some(client) = &mut self.clients[token as usize] else { return Ok(()) };
         let (local, index, packet_id) = (&mut cx.hub.local, client.session as usize, packet.packet_id);
         let session = &mut self.sessions.all[index];
+        let is_limited = packet.qos != QoS::AtMostOnce && client.version == Version::V5;
+        let mut in_flight =
+            if is_limited { client.publisher.unanswered_qos1 as usize + session.rare.received.len() } else { 0 };
         let topic = match packet.topic_alias {
             None => packet.topic,
-            Some(alias) => resolve_alias(&mut client.aliases, alias, packet.topic)?,
+            Some(alias) => resolve_alias(&mut client.publisher.aliases, alias, packet.topic)?,
         };
         let (trail, topic) = if client.is_peer { peer::split_trail(topic, &mut self.trail) } else { (&[][..], topic) };
         check_limits(topic, packet.payload, &local.node.settings)?;
@@ -90,9 +93,8 @@ impl Mqtt {
         local.ports.count_received(token);
 
         let mut once = None;
-        let mut in_flight = client.unanswered_qos1 as usize + session.received.len();
         if packet.qos == QoS::ExactlyOnce {
-            let (landed, refusers) = match session.received.insert(packet_id, Received::Routed) {
+            let (landed, refusers) = match session.rare.received.insert(packet_id, Received::Routed) {
                 Some(Received::Refused(refusers)) if packet.dup => (Vec::new(), refusers),
                 // A client that has given up on a refused message may use its id for another.
                 None | Some(Received::Refused(_)) => Default::default(),
@@ -102,14 +104,20 @@ impl Mqtt {
                 }
                 Some(Received::Routed) => {
                     let verdict = Verdict { routed: true, refused: false, ticket: Some(local.barrier()) };
-                    return client.answer(token, Reply::RecAgain(packet_id, session.refusals), verdict, session, local);
+                    return client.answer(
+                        token,
+                        Reply::RecAgain(packet_id, session.rare.refusals),
+                        verdict,
+                        session,
+                        local,
+                    );
                 }
             };
             once = session.is_kept.then_some(Once { store_id: session.store_id, packet_id, landed, refusers });
         }
-        if in_flight >= RECEIVE_MAXIMUM.into() && packet.qos != QoS::AtMostOnce && client.version == Version::V5 {
+        if in_flight >= RECEIVE_MAXIMUM.into() {
             if packet.qos == QoS::ExactlyOnce {
-                session.received.remove(&packet_id);
+                session.rare.received.remove(&packet_id);
             }
             return Err(ReasonCode::ReceiveMaximumExceeded.into());
         }
@@ -150,8 +158,8 @@ impl Mqtt {
     pub(crate) fn send_due_replies(&mut self, token: Token, cx: &mut Cx<'_>) -> Result<(), Fault> {
         let Some(client) = &mut self.clients[token as usize] else { return Ok(()) };
         let (session, local) = (&mut self.sessions.all[client.session as usize], &mut cx.hub.local);
-        while let Some((reply, verdict)) = client.receipts.pop(local) {
-            client.unanswered_qos1 -= u32::from(matches!(reply, Reply::Ack(_)));
+        while let Some((reply, verdict)) = client.publisher.receipts.pop(local) {
+            client.publisher.unanswered_qos1 -= u32::from(matches!(reply, Reply::Ack(_)));
             client.send(token, reply, verdict, session, local)?;
         }
         Ok(())
@@ -177,11 +185,11 @@ impl Client {
         session: &mut Session,
         local: &mut Local,
     ) -> Result<(), Fault> {
-        if self.receipts.is_due(&verdict) {
+        if self.publisher.receipts.is_due(&verdict) {
             return self.send(token, reply, verdict, session, local);
         }
-        self.unanswered_qos1 += u32::from(matches!(reply, Reply::Ack(_)));
-        self.receipts.push(reply, verdict);
+        self.publisher.unanswered_qos1 += u32::from(matches!(reply, Reply::Ack(_)));
+        self.publisher.receipts.push(reply, verdict);
         local.ports.await_receipts(token);
         Ok(())
     }
@@ -202,7 +210,7 @@ impl Client {
             }
             // The id is also gone if the client has released it meanwhile.
             Reply::RecAgain(id, refusals) => {
-                refusals != session.refusals && !matches!(session.received.get(&id), Some(Received::Routed))
+                refusals != session.rare.refusals && !matches!(session.rare.received.get(&id), Some(Received::Routed))
             }
             _ => verdict.refused,
         };
@@ -241,9 +249,9 @@ impl Session {
     }
 
     fn refuse_received(&mut self, packet_id: u16, verdict: Verdict, local: &mut Local) {
-        self.refusals = self.refusals.wrapping_add(1);
+        self.rare.refusals = self.rare.refusals.wrapping_add(1);
         let refusers = verdict.ticket.map_or(&[][..], |ticket| local.refusers(ticket));
-        match self.received.get_mut(&packet_id) {
+        match self.rare.received.get_mut(&packet_id) {
             Some(received) if !refusers.is_empty() => *received = Received::Refused(refusers.to_vec()),
             _ => _ = self.forget_received(packet_id, local),
         }
@@ -251,7 +259,7 @@ impl Session {
 
     /// True if the packet id was in use.
     fn forget_received(&mut self, packet_id: u16, local: &mut Local) -> bool {
-        let was_known = self.received.remove(&packet_id).is_some();
+        let was_known = self.rare.received.remove(&packet_id).is_some();
         if was_known && self.is_kept {
             local.journal.delete_prefix(&Key::prefix_of_landed(self.store_id, packet_id));
         }

@@ -5,6 +5,7 @@
 //! what the link of another corelane gets beyond the standard.
 
 mod connect;
+mod directory;
 mod flights;
 mod group;
 mod inbound;
@@ -15,17 +16,18 @@ mod rights;
 mod session;
 mod stored;
 mod subscribe;
+mod subscriptions;
 mod sys;
 
 use corelane_core::access::Grant;
 use corelane_core::translate::Translator;
 use corelane_core::{
-    Answer, Cx, Event, Farewell, Flow, Frontend, Name, Node, Outlet, Outlets, Receipts, Skim, Token, VhostId,
+    Answer, Cx, Event, Farewell, Flow, Frontend, Lazy, Node, Outlet, Outlets, Receipts, Skim, Token, VhostId,
 };
 use corelane_wire::mqtt::{self, Frame, Packet, Publish, ReasonCode, Version};
-use foldhash::HashMap;
 use slab::Slab;
 
+use crate::directory::Directory;
 use crate::group::{Member, Transfer};
 use crate::inbound::Reply;
 use crate::session::Session;
@@ -42,14 +44,22 @@ struct Client {
     version: Version,
     session: u32,
     grant: Grant,
-    receipts: Receipts<Reply>,
-    /// How many of the receipts are PUBACKs.
-    unanswered_qos1: u32,
-    aliases: Vec<Box<[u8]>>,
+    publisher: Lazy<Publisher>,
     pending: Option<Box<PendingReply>>,
     /// It has sent the greeting of [`peer`].
     is_peer: bool,
 }
+
+/// What a client needs once it has used an alias, or has had to wait for an acknowledgement.
+#[derive(Default)]
+struct Publisher {
+    receipts: Receipts<Reply>,
+    /// How many of the receipts are PUBACKs.
+    unanswered_qos1: u32,
+    aliases: Vec<Box<[u8]>>,
+}
+
+corelane_core::blank!(Publisher);
 
 /// The sessions, which is also the side that writes deliveries.
 #[derive(Default)]
@@ -91,7 +101,7 @@ pub struct Mqtt {
     /// By token. `None` before CONNECT, and once the connection is over.
     clients: Vec<Option<Client>>,
     sessions: Sessions,
-    by_client_id: HashMap<(VhostId, Name), u32>,
+    by_client_id: Directory,
     /// The receipts of connections that have ended, with the index and the store id of their session.
     orphans: Vec<(u32, u64, Receipts<Reply>)>,
     max_packet_bytes: usize,
@@ -108,7 +118,7 @@ impl Mqtt {
         Self {
             clients: Vec::new(),
             sessions: Sessions::default(),
-            by_client_id: HashMap::default(),
+            by_client_id: Directory::default(),
             orphans: Vec::new(),
             max_packet_bytes: (node.settings.max_message_bytes + PACKET_OVERHEAD_BYTES).min(mqtt::MAX_PACKET_BYTES),
             forwarded: Vec::new(),
@@ -125,6 +135,10 @@ impl Mqtt {
 
     pub fn has_chores(&self) -> bool {
         !self.sessions.transfers.is_empty()
+    }
+
+    fn find_session(&self, vhost: VhostId, client_id: &[u8]) -> Option<u32> {
+        self.by_client_id.find(vhost, client_id, &self.sessions.all)
     }
 
     #[inline]
@@ -224,8 +238,8 @@ impl Frontend for Mqtt {
             Event::Cancelled(outlet, consumer) => self.rejoin(outlet, consumer, cx),
             Event::SessionDeleted(index, queue) => self.handle_session_deleted(index, queue, cx),
             Event::FindSession { asker, vhost, client_id, qos } => {
-                let index = self.by_client_id.get(&(vhost, client_id));
-                let view = index.and_then(|&index| self.sessions.all[index as usize].view(qos));
+                let index = self.find_session(vhost, &client_id);
+                let view = index.and_then(|index| self.sessions.all[index as usize].view(qos));
                 cx.hub.local.answer(asker, Answer::Session(view));
             }
             Event::RightsChanged(_) => self.review_rights(cx),
@@ -238,7 +252,7 @@ impl Frontend for Mqtt {
         if let Err(fault) = self.send_due_replies(token, cx) {
             self.expel(token, fault, cx);
         }
-        self.client(token).is_some_and(|client| !client.receipts.is_empty())
+        self.client(token).is_some_and(|client| !client.publisher.receipts.is_empty())
     }
 
     fn handle_room(&mut self, token: Token, cx: &mut Cx<'_>) {

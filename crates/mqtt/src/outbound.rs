@@ -102,7 +102,7 @@ impl Sessions {
         if let Some(link) = session.link().filter(|link| link.is_full) {
             link.is_full = false;
             hub.resume(link.consumer);
-            let members = session.memberships.iter().map(|&member| &self.members[member as usize]);
+            let members = session.rare.memberships.iter().map(|&member| &self.members[member as usize]);
             members.filter_map(|member| member.consumer).for_each(|consumer| hub.resume(consumer));
         }
     }
@@ -111,12 +111,13 @@ impl Sessions {
     pub(crate) fn stop_delivering(&mut self, index: u32, hub: &mut Hub) {
         let session = &mut self.all[index as usize];
         session.link().into_iter().for_each(|link| hub.cancel(link.consumer));
-        for &member in &session.memberships {
+        for &member in &session.rare.memberships {
             self.members[member as usize].consumer.take().into_iter().for_each(|consumer| hub.cancel(consumer));
         }
         let (own, site) =
             (session.queue, DropSite { vhost: session.vhost, topic: &[], destination: &session.client_id });
-        session.flights.interrupt(|flight| match flight.queue {
+        let Some(flights) = session.flights.if_used() else { return };
+        flights.interrupt(|flight| match flight.queue {
             None => true,
             // No other member gets a QoS 2 message whose delivery has begun [MQTT-4.8.2-5].
             Some(group) if group != own && flight.awaiting == Awaiting::Rec => {
@@ -129,7 +130,7 @@ impl Sessions {
                 queue == own
             }
         });
-        session.flights.shrink(&mut hub.local);
+        flights.shrink(&mut hub.local);
     }
 }
 

@@ -48,7 +48,7 @@ impl Mqtt {
         let Some((_, session @ Session { presence: Presence::Online(link), .. })) = self.connected(token) else {
             return Vec::new();
         };
-        let members = session.memberships.iter().map(|&member| &self.sessions.members[member as usize]);
+        let members = session.rare.memberships.iter().map(|&member| &self.sessions.members[member as usize]);
         let shared = members.filter_map(|member| Some((member.consumer?, member.terms.max_qos != QoS::AtMostOnce)));
         let consumers = [(link.consumer, session.view(1).is_some())].into_iter().chain(shared);
         let report = |(key, acknowledges)| {
@@ -79,12 +79,13 @@ impl Mqtt {
     /// Without the shared ones.
     pub fn report_subscriptions(&self, index: u32) -> Vec<SubscriptionReport> {
         let subscriptions =
-            self.sessions.all.get(index as usize).into_iter().flat_map(|session| &session.subscriptions);
+            self.sessions.all.get(index as usize).into_iter().flat_map(|session| session.subscriptions.iter());
         subscriptions.map(|(filter, terms)| SubscriptionReport { filter: filter.clone(), qos: terms.max_qos }).collect()
     }
 
     pub fn report_shared_subscriptions(&self, index: u32) -> impl Iterator<Item = SubscriptionReport> {
-        let memberships = self.sessions.all.get(index as usize).into_iter().flat_map(|session| &session.memberships);
+        let memberships =
+            self.sessions.all.get(index as usize).into_iter().flat_map(|session| &session.rare.memberships);
         let members = memberships.map(|&member| &self.sessions.members[member as usize]);
         members.map(|member| SubscriptionReport { filter: member.name.clone(), qos: member.terms.max_qos })
     }
@@ -92,7 +93,7 @@ impl Mqtt {
 
 impl Session {
     fn subscription_count(&self) -> usize {
-        self.subscriptions.len() + self.memberships.len()
+        self.subscriptions.len() + self.rare.memberships.len()
     }
 
     fn finite_expiry_s(&self) -> Option<u32> {

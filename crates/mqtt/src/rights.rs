@@ -57,8 +57,7 @@ impl Mqtt {
             let mut grant = Grant::new(user, vhost, Some(client_id), cx.topology).ok_or_else(|| {
                 forbid(format!("user {name:?} has no permissions on vhost {vhost_name:?} (see `corelane permission`)"))
             })?;
-            let session =
-                self.by_client_id.get(&(vhost, client_id.clone())).map(|&index| &self.sessions.all[index as usize]);
+            let session = self.find_session(vhost, client_id).map(|index| &self.sessions.all[index as usize]);
             if let Some(Session { owner, .. }) = session.filter(|session| session.owner != name) {
                 let id = client_id.to_str_lossy();
                 // An operator will paste this into a shell, and the id is a stranger's text.
@@ -98,7 +97,7 @@ impl Mqtt {
             let forbidden: Vec<Name> = grant.as_ref().map_or(Vec::new(), |grant| {
                 session.reviewed_for = std::sync::Arc::downgrade(&grant.user);
                 let own = session.subscriptions.iter().map(|(filter, terms)| (filter, terms.max_qos));
-                let members = session.memberships.iter().map(|&member| &self.sessions.members[member as usize]);
+                let members = session.rare.memberships.iter().map(|&member| &self.sessions.members[member as usize]);
                 let all = own.chain(members.map(|member| (&member.name, member.terms.max_qos)));
                 all.filter(|(filter, qos)| !session.may_subscribe(grant, filter, *qos, cx))
                     .map(|(filter, _)| filter.clone())

@@ -4,14 +4,15 @@ use std::sync::{Arc, Weak};
 
 use corelane_core::access::User;
 use corelane_core::{
-    Change, ConsumerKey, Cx, DropReason, DropSite, Message, Millis, NEVER, Name, Protocol, Publish, QueueId,
-    SessionView, Stored, Target, Terms, Timer, Token, VhostId,
+    Change, ConsumerKey, Cx, DropReason, DropSite, Lazy, Message, Millis, NEVER, Name, Protocol, Publish, QueueId,
+    SessionView, Stored, Target, Timer, Token, VhostId,
 };
 use corelane_wire::mqtt::{QoS, ReasonCode, Version};
 use foldhash::HashMap;
 
 use crate::Mqtt;
 use crate::flights::Flights;
+use crate::subscriptions::Subscriptions;
 
 /// The session expiry interval that means never.
 pub(crate) const FOREVER_S: u32 = u32::MAX;
@@ -36,15 +37,23 @@ pub(crate) struct Session {
     pub expiry_s: u32,
     pub presence: Presence,
     pub will: Option<Box<Will>>,
-    pub subscriptions: HashMap<Name, Terms>,
+    pub subscriptions: Subscriptions,
+    pub flights: Lazy<Flights>,
+    pub rare: Lazy<Rare>,
+}
+
+/// The state that few sessions need.
+#[derive(Default)]
+pub(crate) struct Rare {
     /// Its places in `Sessions::members`.
     pub memberships: Vec<u32>,
-    pub flights: Flights,
     /// QoS 2 messages from the client that it has not released.
     pub received: HashMap<u16, Received>,
     /// Counts its QoS 2 messages that were refused, and wraps.
     pub refusals: u16,
 }
+
+corelane_core::blank!(Rare);
 
 pub(crate) enum Presence {
     Online(Link),
@@ -90,7 +99,8 @@ pub(crate) fn after_seconds(from: Millis, seconds: u32) -> Millis {
 impl Session {
     /// The session as RabbitMQ's queue for its subscriptions at this QoS, if it has any.
     pub fn view(&self, qos: u8) -> Option<SessionView> {
-        let has = |qos: u8| self.subscriptions.values().any(|terms| terms.max_qos.min(QoS::AtLeastOnce) as u8 == qos);
+        let has =
+            |qos: u8| self.subscriptions.iter().any(|(_, terms)| terms.max_qos.min(QoS::AtLeastOnce) as u8 == qos);
         has(qos).then(|| SessionView { queue: self.queue, shows_backlog: qos == 1 || !has(1) })
     }
 
@@ -107,7 +117,6 @@ impl Mqtt {
     pub(crate) fn begin_session(&mut self, identity: Identity, store_id: u64, expiry_s: u32, cx: &mut Cx<'_>) -> u32 {
         let Identity { vhost, client_id, owner } = identity;
         let (index, is_kept) = (self.sessions.all.vacant_key() as u32, expiry_s > 0);
-        self.by_client_id.insert((vhost, client_id.clone()), index);
         cx.hub.local.stats.mqtt_sessions.add(1);
         self.sessions.all.insert(Session {
             queue: cx.hub.open_session(index, vhost, client_id.clone(), store_id, is_kept),
@@ -120,12 +129,11 @@ impl Mqtt {
             expiry_s,
             presence: Presence::Away { since: cx.hub.local.now },
             will: None,
-            subscriptions: HashMap::default(),
-            memberships: Vec::new(),
-            flights: Flights::default(),
-            received: HashMap::default(),
-            refusals: 0,
+            subscriptions: Subscriptions::None,
+            flights: Lazy::default(),
+            rare: Lazy::default(),
         });
+        self.by_client_id.add(index, &self.sessions.all);
         index
     }
 
@@ -180,23 +188,23 @@ impl Mqtt {
     pub(crate) fn end_session(&mut self, index: u32, cx: &mut Cx<'_>) {
         cx.hub.close_session(self.sessions.all[index as usize].queue);
         self.publish_will(index, cx);
+        self.by_client_id.remove(index, &self.sessions.all);
         let session = self.sessions.all.remove(index as usize);
-        for &member in &session.memberships {
+        for &member in &session.rare.memberships {
             self.sessions.leave(member, session.is_kept, cx.hub);
         }
-        for (filter, terms) in session.subscriptions {
-            self.count_subscription(&filter, false, cx);
+        for (filter, &terms) in session.subscriptions.iter() {
+            self.count_subscription(filter, false, cx);
             let target = Target { queue: session.queue, terms };
-            cx.hub.change(None, session.vhost, Change::Unsubscribe { filter, target });
+            cx.hub.change(None, session.vhost, Change::Unsubscribe { filter: filter.clone(), target });
         }
-        self.by_client_id.remove(&(session.vhost, session.client_id));
         cx.hub.local.timers.cancel(Timer::Session(index));
         cx.hub.local.stats.mqtt_sessions.subtract(1);
     }
 
     /// Ends a session for an operator. False if there is none.
     pub fn delete_session(&mut self, vhost: VhostId, client_id: Name, cx: &mut Cx<'_>) -> bool {
-        let index = self.by_client_id.get(&(vhost, client_id)).copied();
+        let index = self.find_session(vhost, &client_id);
         index
             .inspect(|&index| self.handle_session_deleted(index, self.sessions.all[index as usize].queue, cx))
             .is_some()

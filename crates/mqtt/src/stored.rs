@@ -154,7 +154,7 @@ impl Mqtt {
                 }
             }
             Part::Landed { packet_id, .. } => {
-                let received = session.received.entry(packet_id).or_insert(Received::Interrupted(Vec::new()));
+                let received = session.rare.received.entry(packet_id).or_insert(Received::Interrupted(Vec::new()));
                 if let Received::Interrupted(landed) = received {
                     landed.extend(keys::decode::<Vec<u64>>(value)?);
                 }

@@ -120,7 +120,7 @@ impl Mqtt {
     pub(crate) fn unsubscribe(&mut self, index: u32, filter: &[u8], cx: &mut Cx<'_>) -> bool {
         let session = &mut self.sessions.all[index as usize];
         let (vhost, queue) = (session.vhost, session.queue);
-        if let Some((filter, terms)) = session.subscriptions.remove_entry(filter) {
+        if let Some((filter, terms)) = session.subscriptions.remove(filter) {
             self.count_subscription(&filter, false, cx);
             cx.hub.change(None, vhost, Change::Unsubscribe { filter, target: Target { queue, terms } });
         } else if !self.sessions.quit(index, filter, cx.hub) {

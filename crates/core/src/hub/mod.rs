@@ -107,7 +107,7 @@ impl Hub {
             } else if let Some(key) = self.local.pool.pop_waiting() {
                 // Before those that have just had a page, and would ask for the next.
                 if let Some(queue) = self.queues.get_mut(key) {
-                    queue.backlog.waits_to_load = false;
+                    queue.backlog.end_wait_to_load();
                     self.local.stirred.push_front(key);
                 }
                 self.pump_next(outlets);

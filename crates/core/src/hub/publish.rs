@@ -273,8 +273,8 @@ impl Hub {
         more_ids.clear();
         for target in targets {
             match self.queues.get_mut(target.queue.key) {
-                Some(queue) if queue.routed.0 == *serial => {
-                    let (Target { terms, .. }, last_id) = &mut merged[queue.routed.1 as usize];
+                Some(queue) if queue.activity.routed.0 == *serial => {
+                    let (Target { terms, .. }, last_id) = &mut merged[queue.activity.routed.1 as usize];
                     terms.max_qos = terms.max_qos.max(target.terms.max_qos);
                     terms.keeps_retain_flag |= target.terms.keeps_retain_flag;
                     if target.terms.subscription_id != 0 {
@@ -283,7 +283,7 @@ impl Hub {
                 }
                 queue => {
                     if let Some(queue) = queue {
-                        queue.routed = (*serial, merged.len() as u32);
+                        queue.activity.routed = (*serial, merged.len() as u32);
                     }
                     merged.push((*target, None));
                 }

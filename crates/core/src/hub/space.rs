@@ -45,8 +45,8 @@ impl Hub {
                     queue.blocked_count(),
                     if queue.session.is_some() { "MQTT session" } else { "queue" },
                     queue.name.as_bstr(),
-                    queue.backlog.ready.count,
-                    queue.backlog.ready.bytes,
+                    queue.backlog.ready().count,
+                    queue.backlog.ready().bytes,
                 );
             }
         }

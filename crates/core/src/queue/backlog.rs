@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::ids::{DeliveryId, QueueKey};
 use crate::keys;
+use crate::lazy::Lazy;
 use crate::local::Local;
 use crate::message::{Message, Stored};
 use crate::stats::DropReason;
@@ -93,27 +94,25 @@ impl Level {
     }
 }
 
-pub(crate) struct Backlog {
-    pub store_id: u64,
+struct Contents {
     levels: SmallVec<[Level; 1]>,
-    pub ready: Amount,
-    pub memory_bytes: usize,
+    ready: Amount,
+    memory_bytes: usize,
     /// The memory set aside for the pages that are on their way.
     reserved_bytes: u32,
     /// Its share of `Pool::loading_bytes`.
     loading_bytes: u32,
     /// It is in `Pool::waiting_to_load`.
-    pub waits_to_load: bool,
-    /// The store may have logs for it.
-    pub has_logs: bool,
+    waits_to_load: bool,
+    has_logs: bool,
 }
 
-impl Backlog {
-    pub fn new(store_id: u64, max_priority: u8) -> Self {
-        let levels = (0..=max_priority).map(|_| Level::default()).collect();
+crate::blank!(Contents);
+
+impl Default for Contents {
+    fn default() -> Self {
         Self {
-            store_id,
-            levels,
+            levels: SmallVec::from_buf([Level::default()]),
             ready: Amount::default(),
             memory_bytes: 0,
             reserved_bytes: 0,
@@ -122,23 +121,58 @@ impl Backlog {
             has_logs: false,
         }
     }
+}
+
+pub(crate) struct Backlog {
+    pub store_id: u64,
+    contents: Lazy<Contents>,
+}
+
+impl Backlog {
+    pub fn new(store_id: u64, max_priority: u8) -> Self {
+        let mut contents = Lazy::<Contents>::default();
+        if max_priority > 0 {
+            contents.levels = (0..=max_priority).map(|_| Level::default()).collect();
+        }
+        Self { store_id, contents }
+    }
+
+    #[inline]
+    pub fn ready(&self) -> Amount {
+        self.contents.ready
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.contents.memory_bytes
+    }
+
+    /// The store may have logs for it.
+    pub fn has_logs(&self) -> bool {
+        self.contents.has_logs
+    }
+
+    /// It has been taken out of `Pool::waiting_to_load`.
+    pub fn end_wait_to_load(&mut self) {
+        self.contents.waits_to_load = false;
+    }
 
     pub fn restore(&mut self, restored: &[RestoredLevel]) {
-        self.has_logs = true;
-        for (level, restored) in self.levels.iter_mut().zip(restored) {
+        let contents = &mut *self.contents;
+        contents.has_logs = true;
+        for (level, restored) in contents.levels.iter_mut().zip(restored) {
             let RestoredLevel { count, body_bytes: bytes, next_seq, delivered_before } = *restored;
             level.next_seq = next_seq.max(delivered_before);
             level.delivered_before = delivered_before;
             let paged = Paged { amount: Amount { count, bytes }, delivered_before, ..Paged::default() };
             level.paged = (count > 0).then(|| Box::new(paged));
-            self.ready.count += count;
-            self.ready.bytes += bytes;
+            contents.ready.count += count;
+            contents.ready.bytes += bytes;
         }
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.ready.count == 0
+        self.contents.ready.count == 0
     }
 
     #[inline]
@@ -147,41 +181,41 @@ impl Backlog {
     }
 
     pub fn logs(&self) -> impl Iterator<Item = LogId> {
-        (0..self.levels.len()).map(|level| keys::log_id(self.store_id, level as u8))
+        (0..self.contents.levels.len()).map(|level| keys::log_id(self.store_id, level as u8))
     }
 
     /// Roughly what it would take on the disk.
     #[inline]
     pub fn size_bytes(&self) -> u64 {
-        self.ready.bytes + self.ready.count * 64
+        self.contents.ready.bytes + self.contents.ready.count * 64
     }
 
     /// The id that the next message of this priority gets.
     #[inline]
     pub fn next_id(&self, priority: u8) -> DeliveryId {
-        let level = usize::from(priority).min(self.levels.len() - 1);
-        DeliveryId::new(level as u8, self.levels[level].next_seq)
+        let level = usize::from(priority).min(self.contents.levels.len() - 1);
+        DeliveryId::new(level as u8, self.contents.levels[level].next_seq)
     }
 
     /// Notes that a message has gone to a consumer, whether it waited here or not.
     #[inline]
     pub fn mark_delivered(&mut self, id: DeliveryId) {
-        let level = &mut self.levels[usize::from(id.level())];
+        let level = &mut self.contents.levels[usize::from(id.level())];
         level.delivered_before = level.delivered_before.max(id.seq() + 1);
         level.next_seq = level.next_seq.max(id.seq() + 1);
     }
 
     pub fn delivered_marks(&self) -> Vec<u64> {
-        self.levels.iter().map(|level| level.delivered_before).collect()
+        self.contents.levels.iter().map(|level| level.delivered_before).collect()
     }
 
     /// Whether a new message would wait on the disk rather than in memory.
     #[inline]
     pub fn must_page(&self, id: DeliveryId, has_consumers: bool, local: &Local) -> bool {
         let pool = &local.pool;
-        let fits = (self.memory_bytes < HEAD_BYTES.min(pool.budget_bytes / 4) && pool.is_below_quarters(2))
-            || (has_consumers && self.memory_bytes < ACTIVE_HEAD_BYTES && pool.is_below_quarters(3));
-        !fits || self.levels[usize::from(id.level())].paged.is_some()
+        let fits = (self.contents.memory_bytes < HEAD_BYTES.min(pool.budget_bytes / 4) && pool.is_below_quarters(2))
+            || (has_consumers && self.contents.memory_bytes < ACTIVE_HEAD_BYTES && pool.is_below_quarters(3));
+        !fits || self.contents.levels[usize::from(id.level())].paged.is_some()
     }
 
     /// Copies a message into memory, and into the journal if it is durable.
@@ -196,55 +230,59 @@ impl Backlog {
 
     fn store(&mut self, id: DeliveryId, message: &Message<'_>, durable: bool, local: &mut Local) {
         local.journal.place(message, self.log(id), id.seq(), durable);
-        self.has_logs = true;
+        self.contents.has_logs = true;
     }
 
     /// Adds a new message, in memory.
     #[inline]
     pub fn push(&mut self, entry: Entry) {
-        let level = &mut self.levels[usize::from(entry.id.level())];
+        let contents = &mut *self.contents;
+        let level = &mut contents.levels[usize::from(entry.id.level())];
         level.next_seq = entry.id.seq() + 1;
-        self.ready.add(entry.body_bytes);
-        self.memory_bytes += entry.stored.footprint();
+        contents.ready.add(entry.body_bytes);
+        contents.memory_bytes += entry.stored.footprint();
         level.fresh.push_back(entry);
     }
 
     /// Adds a new message, in the store only.
     pub fn push_paged(&mut self, id: DeliveryId, message: &Message<'_>, durable: bool, local: &mut Local) {
         self.store(id, message, durable, local);
-        let level = &mut self.levels[usize::from(id.level())];
+        let contents = &mut *self.contents;
+        let level = &mut contents.levels[usize::from(id.level())];
         level.next_seq = id.seq() + 1;
         let paged = level.paged.get_or_insert_with(|| Box::new(Paged { from_seq: id.seq(), ..Paged::default() }));
         paged.amount.add(message.body.len() as u32);
-        self.ready.add(message.body.len() as u32);
+        contents.ready.add(message.body.len() as u32);
     }
 
     /// Gives a message its old place again.
     pub fn put_back(&mut self, entry: Entry) {
-        self.ready.add(entry.body_bytes);
-        self.memory_bytes += entry.stored.footprint();
-        self.levels[usize::from(entry.id.level())].returned.insert(entry.id, entry);
+        let contents = &mut *self.contents;
+        contents.ready.add(entry.body_bytes);
+        contents.memory_bytes += entry.stored.footprint();
+        contents.levels[usize::from(entry.id.level())].returned.insert(entry.id, entry);
     }
 
     #[inline]
     fn first_level(&self) -> Option<usize> {
-        self.levels.iter().rposition(|level| !level.is_empty())
+        self.contents.levels.iter().rposition(|level| !level.is_empty())
     }
 
     /// The next message, unless there is none or it is not in memory.
     #[inline]
     pub fn head(&self) -> Option<&Entry> {
-        let level = &self.levels[self.first_level()?];
+        let level = &self.contents.levels[self.first_level()?];
         level.returned.first_key_value().map(|(_, entry)| entry).or(level.fresh.front())
     }
 
     #[inline]
     pub fn pop(&mut self) -> Option<Entry> {
         let index = self.first_level()?;
-        let level = &mut self.levels[index];
+        let contents = &mut *self.contents;
+        let level = &mut contents.levels[index];
         let entry = level.returned.pop_first().map(|(_, entry)| entry).or_else(|| level.fresh.pop_front())?;
-        self.ready.subtract(Amount { count: 1, bytes: entry.body_bytes.into() });
-        self.memory_bytes -= entry.stored.footprint();
+        contents.ready.subtract(Amount { count: 1, bytes: entry.body_bytes.into() });
+        contents.memory_bytes -= entry.stored.footprint();
         Some(entry)
     }
 
@@ -262,10 +300,14 @@ impl Backlog {
         let Some(index) = self.first_level() else { return };
         let is_roomy = local.pool.is_below_quarters(3);
         let is_wanted = (needs_head && self.head().is_none())
-            || (reads_ahead && is_roomy && self.levels[index].fresh.len() < 2048 && self.memory_bytes < 4 * PAGE_BYTES);
-        let next_seq = self.levels[index].next_seq;
+            || (reads_ahead
+                && is_roomy
+                && self.contents.levels[index].fresh.len() < 2048
+                && self.contents.memory_bytes < 4 * PAGE_BYTES);
+        let contents = &mut *self.contents;
+        let next_seq = contents.levels[index].next_seq;
         if is_wanted
-            && let Some(paged) = &mut self.levels[index].paged
+            && let Some(paged) = &mut contents.levels[index].paged
             && paged.loading.is_none()
         {
             let page_bytes = if is_roomy && reads_ahead { PAGE_BYTES } else { SCARCE_PAGE_BYTES };
@@ -273,29 +315,31 @@ impl Backlog {
             let mean_bytes = (paged.amount.bytes / paged.amount.count.max(1)) as usize;
             if mean_bytes > page_bytes {
                 if !local.pool.may_load_large() {
-                    let is_new = !std::mem::replace(&mut self.waits_to_load, true);
+                    let is_new = !std::mem::replace(&mut contents.waits_to_load, true);
                     return local.pool.waiting_to_load.extend(is_new.then_some(queue));
                 }
-                self.loading_bytes += mean_bytes as u32;
+                contents.loading_bytes += mean_bytes as u32;
                 local.pool.loading_bytes += mean_bytes;
             }
             paged.loading = Some((paged.amount, next_seq));
             let cookie = queue.data().as_ffi();
             local.journal.read(keys::log_id(self.store_id, index as u8), paged.from_seq, page_bytes, cookie);
-            self.reserved_bytes += 2 * page_bytes as u32;
+            contents.reserved_bytes += 2 * page_bytes as u32;
             local.pool.used_bytes += 2 * page_bytes;
         }
     }
 
     fn end_reservation(&mut self, local: &mut Local) {
-        local.pool.used_bytes -= std::mem::take(&mut self.reserved_bytes) as usize;
-        local.pool.loading_bytes -= std::mem::take(&mut self.loading_bytes) as usize;
+        let Some(contents) = self.contents.if_used() else { return };
+        local.pool.used_bytes -= std::mem::take(&mut contents.reserved_bytes) as usize;
+        local.pool.loading_bytes -= std::mem::take(&mut contents.loading_bytes) as usize;
     }
 
     pub fn handle_page(&mut self, page: &Page<'_>, local: &mut Local) {
         self.end_reservation(local);
+        let contents = &mut *self.contents;
         let (_, index) = keys::log_owner(page.log);
-        let level = &mut self.levels[usize::from(index)];
+        let level = &mut contents.levels[usize::from(index)];
         // After a purge the level starts at a later message.
         let Some(paged) = level.paged.as_mut().filter(|paged| paged.from_seq == page.from_seq) else { return };
         let Some((mut missing, asked_before)) = paged.loading.take() else { return };
@@ -309,14 +353,14 @@ impl Backlog {
             if entry.seq < asked_before {
                 missing.subtract(amount);
             }
-            self.memory_bytes += stored.footprint();
+            contents.memory_bytes += stored.footprint();
             let (id, deliveries) = (DeliveryId::new(index, entry.seq), (entry.seq < paged.delivered_before).into());
             level.fresh.push_back(Entry { id, deliveries, body_bytes, is_stored: true, stored });
         }
         if page.is_last {
             local.stats.drops(DropReason::Damaged).add(missing.count);
             paged.amount.subtract(missing);
-            self.ready.subtract(missing);
+            contents.ready.subtract(missing);
         }
         if paged.amount.count == 0 {
             level.paged = None;
@@ -325,12 +369,13 @@ impl Backlog {
 
     /// Removes the ready messages, perhaps but for those that have been delivered before. Returns their number.
     pub fn purge(&mut self, keeps_returned: bool, local: &mut Local) -> u64 {
-        let before = self.ready.count;
         self.end_reservation(local);
-        for (index, level) in self.levels.iter_mut().enumerate() {
+        let Some(contents) = self.contents.if_used() else { return 0 };
+        let before = contents.ready.count;
+        for (index, level) in contents.levels.iter_mut().enumerate() {
             if let Some(paged) = level.paged.take() {
                 local.journal.settle(keys::log_id(self.store_id, index as u8), paged.from_seq..level.next_seq);
-                self.ready.subtract(paged.amount);
+                contents.ready.subtract(paged.amount);
             }
         }
         let mut kept = Vec::new();
@@ -338,15 +383,16 @@ impl Backlog {
             if keeps_returned && entry.deliveries > 0 { kept.push(entry) } else { self.settle(entry, local) }
         }
         kept.into_iter().for_each(|entry| self.put_back(entry));
-        before - self.ready.count
+        before - self.ready().count
     }
 
     /// The places for messages that are allocated, used or not.
     pub fn capacity(&self) -> usize {
-        self.levels.iter().map(|level| level.fresh.capacity()).sum()
+        self.contents.levels.iter().map(|level| level.fresh.capacity()).sum()
     }
 
     pub fn shrink(&mut self) {
-        self.levels.iter_mut().for_each(|level| level.fresh.shrink_to(2 * level.fresh.len()));
+        let Some(contents) = self.contents.if_used() else { return };
+        contents.levels.iter_mut().for_each(|level| level.fresh.shrink_to(2 * level.fresh.len()));
     }
 }

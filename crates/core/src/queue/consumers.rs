@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
+use super::turns::Turns;
 use crate::frontend::{Delivery, Offer, OutletId, Outlets};
 use crate::ids::DeliveryId;
 use crate::local::Local;
@@ -69,7 +70,7 @@ pub(crate) struct Consumers {
     count: u32,
     serial: u32,
     /// The slots that have credit: by priority, and within one priority by how long they have waited.
-    turns: VecDeque<u32>,
+    turns: Turns,
     /// Only the earliest consumer gets deliveries.
     is_single_active: bool,
 }
@@ -91,7 +92,7 @@ impl Consumers {
 
     #[inline]
     pub fn have_credit(&self) -> bool {
-        !self.turns.is_empty()
+        self.turns.first().is_some()
     }
 
     /// Whether a delivery is on its way to another shard, where its connection has not taken it yet.
@@ -145,7 +146,7 @@ impl Consumers {
         let slot = self.find(id)?;
         let consumer = self.slots[slot].take()?;
         self.count -= 1;
-        self.turns.retain(|&other| other as usize != slot);
+        self.turns.remove(slot as u32);
         if self.is_single_active
             && let Some(earliest) = self.slots.iter().flatten().min_by_key(|consumer| consumer.serial)
         {
@@ -172,7 +173,7 @@ impl Consumers {
         consumer.terms.prefetch = prefetch;
         if !consumer.has_credit(local) {
             consumer.is_in_turn = false;
-            self.turns.retain(|&other| other as usize != slot);
+            self.turns.remove(slot as u32);
         }
         self.line_up(slot, local);
     }
@@ -199,16 +200,15 @@ impl Consumers {
         consumer.is_in_turn = true;
         let priority = consumer.terms.priority;
         let goes_first =
-            |&other: &u32| self.slots[other as usize].as_ref().is_some_and(|other| other.terms.priority >= priority);
-        let place = self.turns.iter().rposition(goes_first).map_or(0, |before| before + 1);
-        self.turns.insert(place, slot as u32);
+            |other: u32| self.slots[other as usize].as_ref().is_some_and(|other| other.terms.priority >= priority);
+        self.turns.insert(slot as u32, goes_first);
     }
 
     /// Gives a message to the first consumer that takes it.
     #[inline]
     pub fn deal(&mut self, delivery: &Delivery<'_>, local: &mut Local, outlets: &mut Outlets<'_>) -> Option<Dealt> {
         loop {
-            let slot = *self.turns.front()?;
+            let slot = self.turns.first()?;
             let consumer = self.slots[slot as usize].as_mut()?;
             let bytes = delivery.message.size() + OVERHEAD_BYTES;
             let offer = match &mut consumer.transit {
@@ -222,7 +222,7 @@ impl Consumers {
                 }
             };
             let dealt = match offer {
-                Offer::Settled if self.turns.len() == 1 => return Some(Dealt::Settled),
+                Offer::Settled if !self.turns.has_several() => return Some(Dealt::Settled),
                 Offer::Settled => Some(Dealt::Settled),
                 Offer::Unacked => {
                     consumer.unacked += 1;
@@ -234,9 +234,9 @@ impl Consumers {
                     None
                 }
             };
-            if self.turns.len() > 1 || !consumer.has_credit(local) {
+            if self.turns.has_several() || !consumer.has_credit(local) {
                 consumer.is_in_turn = false;
-                self.turns.pop_front();
+                self.turns.remove_first();
                 self.line_up(slot as usize, local);
             }
             if dealt.is_some() {

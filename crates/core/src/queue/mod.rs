@@ -4,6 +4,7 @@ mod backlog;
 mod consumers;
 mod pump;
 mod report;
+mod turns;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::frontend::{Delivery, OutletId, Outlets};
 use crate::hub::DeadLetter;
 use crate::ids::{ConnectionId, DeliveryId, Millis, Name, QueueId, VhostId};
 use crate::keys::{Key, Part};
+use crate::lazy::Lazy;
 use crate::local::Local;
 use crate::message::{Message, NEVER};
 use crate::note::{ConsumerId, ConsumerTerms, Note, Query, Settlement};
@@ -55,6 +57,26 @@ struct Rare {
     declared: Option<Arc<QueueSpec>>,
 }
 
+/// The state that a queue needs from its first message or deadline on.
+#[derive(Default)]
+pub(crate) struct Activity {
+    traffic: Traffic,
+    unacked: HashMap<DeliveryId, (Entry, Option<Charge>)>,
+    slack: Slack,
+    /// When the backlog last moved or began.
+    progress_at: Millis,
+    /// Kept only for a queue that expires.
+    used_at: Millis,
+    /// When the queue's timer is due.
+    wakes_at: Option<Millis>,
+    /// The next id and the number of messages when the timer was last due.
+    seen_at_wake: (DeliveryId, u64),
+    /// The last message that was routed here, and this queue's place among its targets.
+    pub routed: (u64, u32),
+}
+
+crate::blank!(Activity);
+
 pub(crate) struct Queue {
     pub id: QueueId,
     pub vhost: VhostId,
@@ -68,21 +90,10 @@ pub(crate) struct Queue {
     pub is_durable: bool,
     pub backlog: Backlog,
     pub consumers: Consumers,
-    traffic: Traffic,
-    unacked: HashMap<DeliveryId, (Entry, Option<Charge>)>,
-    slack: Slack,
+    pub activity: Lazy<Activity>,
     rare: Option<Box<Rare>>,
     /// The byte limit, which may come from the settings.
     max_bytes: u64,
-    /// When the backlog last moved or began.
-    progress_at: Millis,
-    used_at: Millis,
-    /// When the queue's timer is due.
-    wakes_at: Millis,
-    /// The next id and the number of messages when the timer was last due.
-    seen_at_wake: (DeliveryId, u64),
-    /// The last message that was routed here, and this queue's place among its targets.
-    pub routed: (u64, u32),
     is_stirred: bool,
     may_expire: bool,
     /// The store knows that messages are being delivered.
@@ -112,27 +123,22 @@ impl Queue {
             is_durable: spec.survives_restart() && spec.kind != QueueKind::Group,
             backlog: Backlog::new(store_id, rules.max_priority),
             consumers: Consumers::new(rules.single_active_consumer),
-            traffic: Traffic::default(),
-            unacked: HashMap::default(),
-            slack: Slack::default(),
+            activity: Lazy::default(),
             rare: None,
             max_bytes: max_bytes(rules, local),
-            progress_at: local.now,
-            used_at: local.now,
-            wakes_at: NEVER,
-            seen_at_wake: (DeliveryId::new(0, 0), 0),
-            routed: (0, 0),
             is_stirred: false,
             may_expire: false,
             is_marked_delivering: false,
             spec,
         };
+        queue.note_use(local);
         queue.stir(local);
         queue
     }
 
     pub fn restore(&mut self, levels: &[RestoredLevel], local: &mut Local) {
         self.backlog.restore(levels);
+        self.restart_stall_clock(local);
         // A session's head is looked at when its client returns.
         self.may_expire = self.spec.kind != QueueKind::Session;
         if levels.iter().any(|level| level.delivered_before > 0) {
@@ -153,12 +159,24 @@ impl Queue {
             self.rare().declared = Some(std::mem::replace(&mut self.spec, ruled));
         }
         self.max_bytes = max_bytes(&self.spec.rules, local);
-        self.used_at = local.now;
+        self.note_use(local);
         self.stir(local);
     }
 
     fn rare(&mut self) -> &mut Rare {
         self.rare.get_or_insert_default()
+    }
+
+    fn restart_stall_clock(&mut self, local: &Local) {
+        if !self.backlog.is_empty() {
+            self.activity.progress_at = local.now;
+        }
+    }
+
+    fn note_use(&mut self, local: &Local) {
+        if self.spec.rules.expires_ms.is_some() {
+            self.activity.used_at = local.now;
+        }
     }
 
     /// Has the queue pumped before the shard reads on.
@@ -171,8 +189,8 @@ impl Queue {
 
     #[inline]
     fn wake_by(&mut self, at: Millis, local: &mut Local) {
-        if at < self.wakes_at {
-            self.wakes_at = at;
+        if at < self.activity.wakes_at.unwrap_or(NEVER) {
+            self.activity.wakes_at = Some(at);
             local.timers.wake_by(Timer::Queue(self.id.key), at);
         }
     }
@@ -193,19 +211,20 @@ impl Queue {
             local.count_drop(DropReason::NoRoom, self.drop_site(message.name));
             return Intake::Refused;
         }
-        self.traffic.published += 1;
+        let traffic = &mut self.activity.traffic;
+        traffic.published += 1;
         self.may_expire |= message.meta.expires_at != NEVER;
         if self.backlog.is_empty() {
             let delivery = Delivery { message, queue: self.id, id, earlier_deliveries: 0 };
             if let Some(dealt) = self.consumers.deal(&delivery, local, outlets) {
                 self.backlog.mark_delivered(id);
-                self.traffic.delivered += 1;
+                traffic.delivered += 1;
                 let Dealt::Unacked(charge) = dealt else { return Intake::InMemory };
                 let entry = self.backlog.keep(id, message, durable, local);
                 self.hand_out(entry, Some(charge), local);
                 return if durable { Intake::OnDisk } else { Intake::InMemory };
             }
-            self.progress_at = local.now;
+            self.activity.progress_at = local.now;
         }
         self.add_to_backlog(id, message, durable, local)
     }
@@ -217,7 +236,7 @@ impl Queue {
 
     #[inline]
     fn is_over_limit(&self, more: u64, more_bytes: usize) -> bool {
-        let ready = self.backlog.ready;
+        let ready = self.backlog.ready();
         self.spec.rules.max_length.is_some_and(|most| ready.count + more > most)
             || ready.bytes + more_bytes as u64 > self.max_bytes
     }
@@ -261,7 +280,7 @@ impl Queue {
             return Some(DropReason::Offline);
         }
         let is_too_slow = self.backlog.size_bytes() > local.node.settings.qos0_backlog_bytes
-            || local.now - self.progress_at > STALL_MS
+            || (!self.backlog.is_empty() && local.now - self.activity.progress_at > STALL_MS)
             || (pages && local.space != Space::Ample);
         is_too_slow.then_some(DropReason::SlowSubscriber)
     }
@@ -270,15 +289,17 @@ impl Queue {
     #[inline]
     fn hand_out(&mut self, mut entry: Entry, charge: Option<Charge>, local: &mut Local) {
         entry.deliveries += 1;
-        if self.unacked.len() == self.unacked.capacity() {
+        let unacked = &mut self.activity.unacked;
+        let grows = unacked.len() == unacked.capacity();
+        unacked.insert(entry.id, (entry, charge));
+        if grows {
             self.stir(local);
         }
-        self.unacked.insert(entry.id, (entry, charge));
     }
 
     #[inline]
     fn take_back(&mut self, id: DeliveryId, local: &Local) -> Option<Entry> {
-        let (entry, charge) = self.unacked.remove(&id)?;
+        let (entry, charge) = self.activity.unacked.remove(&id)?;
         if let Some(charge) = charge {
             self.consumers.refund(charge, local);
         }
@@ -290,7 +311,7 @@ impl Queue {
         let Some(entry) = self.take_back(id, local) else { return };
         match settlement {
             Settlement::Ack => {
-                self.traffic.acknowledged += 1;
+                self.activity.traffic.acknowledged += 1;
                 self.backlog.settle(entry, local);
             }
             Settlement::Reject => self.kill(entry, DeathReason::Rejected, local),
@@ -328,7 +349,7 @@ impl Queue {
         if is_added {
             // Nothing is known about a backlog that was restored.
             self.may_expire |= !self.backlog.is_empty();
-            self.progress_at = local.now;
+            self.restart_stall_clock(local);
             self.mark_delivering(local);
             self.stir(local);
         }
@@ -343,7 +364,7 @@ impl Queue {
                 self.backlog.put_back(entry);
             }
         }
-        self.used_at = local.now;
+        self.note_use(local);
         self.stir(local);
         if !self.consumers.is_empty() {
             return Fate::Lives;

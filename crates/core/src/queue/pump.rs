@@ -39,7 +39,7 @@ impl Queue {
             };
             let Some(entry) = self.backlog.pop() else { break };
             self.note_delivery(&entry);
-            self.progress_at = local.now;
+            self.activity.progress_at = local.now;
             match dealt {
                 Dealt::Settled => self.backlog.settle(entry, local),
                 Dealt::Unacked(charge) => self.hand_out(entry, Some(charge), local),
@@ -53,7 +53,8 @@ impl Queue {
         let is_asked = self.rare.as_ref().is_some_and(|rare| !rare.queries.is_empty());
         let is_flowing = self.consumers.have_credit() || self.must_drop_head();
         let needs_head = is_flowing || is_asked || self.may_expire;
-        let reads_ahead = is_flowing || is_asked || !self.consumers.is_empty() || self.progress_at == local.now;
+        let reads_ahead =
+            is_flowing || is_asked || !self.consumers.is_empty() || self.activity.progress_at == local.now;
         self.backlog.load(needs_head, reads_ahead, self.id.key, local);
         self.plan_wake(local)
     }
@@ -62,8 +63,8 @@ impl Queue {
     #[inline]
     fn note_delivery(&mut self, entry: &Entry) {
         self.backlog.mark_delivered(entry.id);
-        self.traffic.delivered += 1;
-        self.traffic.redelivered += u64::from(entry.deliveries > 0);
+        self.activity.traffic.delivered += 1;
+        self.activity.traffic.redelivered += u64::from(entry.deliveries > 0);
     }
 
     #[inline]
@@ -92,7 +93,7 @@ impl Queue {
                 return self.backlog.is_empty() || self.backlog.head().is_some();
             };
             let Some(entry) = self.backlog.pop() else { return false };
-            self.progress_at = local.now;
+            self.activity.progress_at = local.now;
             self.kill(entry, reason, local);
         }
     }
@@ -106,8 +107,8 @@ impl Queue {
             self.rare().queries.pop_front();
             let answer = match query {
                 Query::Inspect => {
-                    self.used_at = local.now;
-                    Answer::Counts { messages: self.backlog.ready.count, consumers: self.consumers.len() }
+                    self.note_use(local);
+                    Answer::Counts { messages: self.backlog.ready().count, consumers: self.consumers.len() }
                 }
                 Query::Get => Answer::Fetched(self.fetch(local)),
                 Query::Purge => {
@@ -131,19 +132,19 @@ impl Queue {
 
     /// Makes this turn's acknowledgements wait until what has been settled is on the disk.
     pub fn sync(&self, local: &mut Local) {
-        if self.is_durable && self.backlog.has_logs {
+        if self.is_durable && self.backlog.has_logs() {
             local.journal.require_sync();
         }
     }
 
     fn fetch(&mut self, local: &mut Local) -> Option<Box<Fetched>> {
-        self.used_at = local.now;
+        self.note_use(local);
         let entry = self.backlog.pop()?;
         let fetched = Fetched {
             queue: self.id,
             id: entry.id,
             earlier_deliveries: entry.deliveries,
-            remaining: self.backlog.ready.count,
+            remaining: self.backlog.ready().count,
             stored: Stored::new(&entry.stored.message()),
         };
         self.mark_delivering(local);
@@ -157,7 +158,7 @@ impl Queue {
     /// Sets the timer for the next thing that happens by itself, or ends a queue that has gone unused.
     fn plan_wake(&mut self, local: &mut Local) -> Fate {
         let unused_for = self.spec.rules.expires_ms.filter(|_| self.consumers.is_empty());
-        let ends_at = unused_for.map_or(NEVER, |expires_ms| self.used_at.saturating_add(expires_ms));
+        let ends_at = unused_for.map_or(NEVER, |expires_ms| self.activity.used_at.saturating_add(expires_ms));
         if ends_at <= local.now {
             return Fate::Ends(None);
         }
@@ -168,14 +169,14 @@ impl Queue {
     }
 
     fn capacity(&self) -> usize {
-        self.backlog.capacity() + self.unacked.capacity()
+        self.backlog.capacity() + self.activity.unacked.capacity()
     }
 
     #[inline]
     pub(super) fn review_slack(&mut self, local: &mut Local) {
-        if self.unacked.is_empty() && self.backlog.is_empty() && self.capacity() > IDLE_CAPACITY {
+        if self.activity.unacked.is_empty() && self.backlog.is_empty() && self.capacity() > IDLE_CAPACITY {
             let bytes = self.capacity() * size_of::<super::Entry>();
-            if !local.afford(&mut self.slack, bytes) {
+            if !local.afford(&mut self.activity.slack, bytes) {
                 self.shrink(local);
             }
         }
@@ -183,15 +184,15 @@ impl Queue {
 
     fn shrink(&mut self, local: &mut Local) {
         self.backlog.shrink();
-        self.unacked.shrink_to_fit();
-        local.afford(&mut self.slack, 0);
+        self.activity.unacked.shrink_to_fit();
+        local.afford(&mut self.activity.slack, 0);
     }
 
     pub fn handle_timer(&mut self, local: &mut Local) {
-        self.wakes_at = NEVER;
+        self.activity.wakes_at = None;
         // A busy queue keeps its capacity, and an idle one has no reason to wake again.
-        let seen = (self.backlog.next_id(0), self.backlog.ready.count + self.unacked.len() as u64);
-        if std::mem::replace(&mut self.seen_at_wake, seen) != seen {
+        let seen = (self.backlog.next_id(0), self.backlog.ready().count + self.activity.unacked.len() as u64);
+        if std::mem::replace(&mut self.activity.seen_at_wake, seen) != seen {
             return self.stir(local);
         }
         self.shrink(local);
@@ -203,10 +204,12 @@ impl Queue {
     /// Gives up everything that the queue holds, and tells those who depend on it.
     pub fn end(mut self, local: &mut Local) -> u64 {
         let ready = self.backlog.purge(false, local);
-        local.afford(&mut self.slack, 0);
-        local.count_drops(DropReason::QueueGone, ready + self.unacked.len() as u64, self.drop_site(&[]));
-        self.unacked.drain().for_each(|(_, (entry, _))| local.pool.release(entry.stored));
-        if self.backlog.has_logs {
+        local.count_drops(DropReason::QueueGone, ready + self.activity.unacked.len() as u64, self.drop_site(&[]));
+        if let Some(activity) = self.activity.if_used() {
+            local.afford(&mut activity.slack, 0);
+            activity.unacked.drain().for_each(|(_, (entry, _))| local.pool.release(entry.stored));
+        }
+        if self.backlog.has_logs() {
             self.backlog.logs().for_each(|log| local.journal.drop_log(log));
         }
         if self.is_durable || self.spec.survives_restart() {

@@ -8,6 +8,7 @@ use corelane_store::{Batch, Directory, Error, Snapshot, Space, Store};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Letter, Shardboxes};
+use crate::allocator::release_free_memory;
 
 /// How long after its last work the store may tidy up, and how often a full disk is looked at again.
 const IDLE: Duration = Duration::from_secs(1);
@@ -84,6 +85,7 @@ fn serve(
             Err(RecvTimeoutError::Timeout) => {
                 has_rested = true;
                 store.handle_idle()?;
+                release_free_memory();
             }
             Err(RecvTimeoutError::Disconnected) => return store.close(),
         }

@@ -129,6 +129,7 @@ impl Engine for ShardEngine {
 
     fn end_turn(&mut self) {
         self.shard.end_turn(&mut self.postman);
+        self.postman.shards.work.raise();
         self.advance_stop();
     }
 

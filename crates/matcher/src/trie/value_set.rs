@@ -12,13 +12,14 @@ const MAX_UNINDEXED: usize = 16;
 #[derive(Clone)]
 pub(super) enum ValueSet<V> {
     One(V),
-    Few(Vec<V>),
+    /// Without a capacity, which would make every set a word larger.
+    Few(Box<[V]>),
     Many(Box<Indexed<V>>),
 }
 
 impl<V> Default for ValueSet<V> {
     fn default() -> Self {
-        Self::Few(Vec::new())
+        Self::Few(Box::default())
     }
 }
 
@@ -49,8 +50,10 @@ impl<V: Eq + Hash> ValueSet<V> {
             return Some(mem::replace(stored, value));
         }
         *self = match mem::take(self) {
-            Self::One(first) => Self::Few(vec![first, value]),
-            Self::Few(mut values) => {
+            Self::One(first) => Self::Few(Box::new([first, value])),
+            Self::Few(values) => {
+                let mut values = values.into_vec();
+                values.reserve_exact(1);
                 values.push(value);
                 Self::from_distinct(values)
             }
@@ -66,7 +69,10 @@ impl<V: Eq + Hash> ValueSet<V> {
         let at = self.position(value)?;
         let (removed, rest) = match mem::take(self) {
             Self::One(only) => (only, Self::default()),
-            Self::Few(mut values) => (values.swap_remove(at), Self::Few(values)),
+            Self::Few(values) => {
+                let mut values = values.into_vec();
+                (values.swap_remove(at), Self::from_distinct(values))
+            }
             Self::Many(mut indexed) => {
                 let removed = indexed.swap_remove(at);
                 if indexed.values.len() * 4 < indexed.values.capacity() {
@@ -83,7 +89,7 @@ impl<V: Eq + Hash> ValueSet<V> {
 
     fn from_distinct(values: Vec<V>) -> Self {
         if values.len() <= MAX_UNINDEXED {
-            return Self::Few(values);
+            return Self::Few(values.into());
         }
         let positions = HashTable::with_capacity(values.len());
         let mut indexed = Indexed { values, positions, hasher: RandomState::default() };
