@@ -10,7 +10,6 @@ pub(crate) enum Subscriptions {
     #[default]
     None,
     One(Name, Terms),
-    #[expect(clippy::box_collection, reason = "every session would pay for the table's header")]
     Many(Box<HashMap<Name, Terms>>),
 }
 

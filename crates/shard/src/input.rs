@@ -30,10 +30,9 @@ pub(crate) struct Input {
     /// The protocol cannot go on with less than this.
     needs: usize,
     /// The start of the stash that has no acknowledgements or pings left in it.
-    skimmed: usize,
+    skimmed: u32,
     /// Its share of `World::login_bytes`.
-    login_bytes: usize,
-    pub is_paused: bool,
+    login_bytes: u32,
 }
 
 impl Input {
@@ -143,7 +142,7 @@ impl World {
                 input.stash.clear();
             }
             *bytes = &bytes[if left <= added { added - left } else { added }..];
-            input.skimmed = input.skimmed.saturating_sub(len - left);
+            input.skimmed = input.skimmed.saturating_sub((len - left) as u32);
             if bytes.is_empty() {
                 break;
             }
@@ -173,8 +172,8 @@ impl World {
 
     #[inline]
     fn tend_stash(&mut self, token: Token, topology: &Topology) {
-        let input = self.input(token);
-        if input.stash.capacity() > 0 || input.is_paused {
+        let connection = &self.connections[token as usize];
+        if connection.input.stash.capacity() > 0 || connection.is_paused {
             self.tend_used_stash(token, topology);
         }
     }
@@ -191,8 +190,8 @@ impl World {
         let connection = &mut self.connections[token as usize];
         let input = &mut connection.input;
         let must_pause = input.stash.len() >= STASH_BYTES && !may_read;
-        if must_pause != input.is_paused && connection.phase != Phase::Lost {
-            input.is_paused = must_pause;
+        if must_pause != connection.is_paused && connection.phase != Phase::Lost {
+            connection.is_paused = must_pause;
             self.actions.push_back(if must_pause { Action::Pause(token) } else { Action::Resume(token) });
             if connection.phase == Phase::Placed {
                 connection.since = self.hub.local.now;
@@ -211,7 +210,7 @@ impl World {
     /// Serves the acknowledgements and pings of a held connection, and closes the gaps that they leave.
     fn skim(&mut self, token: Token, topology: &Topology) {
         let mut stash = take(&mut self.input(token).stash);
-        let mut kept = self.input(token).skimmed;
+        let mut kept = self.input(token).skimmed as usize;
         let mut next = kept;
         while next < stash.len() && self.hub.local.ports.may_skim(token) && self.reads_its_replies(token) {
             match self.with_frontend(token, topology, |frontend, cx| frontend.skim(token, &stash[next..], cx)) {
@@ -225,7 +224,7 @@ impl World {
         }
         stash.drain(kept..next);
         let input = self.input(token);
-        (input.stash, input.skimmed, input.needs) = (stash, kept, 0);
+        (input.stash, input.skimmed, input.needs) = (stash, kept as u32, 0);
     }
 
     /// Closes a connection that takes more than its share before it has logged in.
@@ -234,7 +233,8 @@ impl World {
         let input = &mut self.connections[token as usize].input;
         let is_stranger = local.ports.silence_ms(token).is_none();
         let charge = if is_stranger { input.stash.len().saturating_sub(FREE_LOGIN_BYTES) } else { 0 };
-        self.login_bytes = self.login_bytes + charge - std::mem::replace(&mut input.login_bytes, charge);
+        self.login_bytes =
+            self.login_bytes + charge - std::mem::replace(&mut input.login_bytes, charge as u32) as usize;
         let settings = &local.node.settings;
         let is_over_budget = self.login_bytes > settings.output_budget_bytes().max(2 * settings.max_login_bytes);
         let is_moving = self.connections[token as usize].phase == Phase::Leaving;
@@ -251,7 +251,7 @@ impl World {
 
     pub fn take_unread(&mut self, token: Token) -> Vec<u8> {
         let input = &mut self.connections[token as usize].input;
-        self.login_bytes -= take(&mut input.login_bytes);
+        self.login_bytes -= take(&mut input.login_bytes) as usize;
         take(&mut input.stash)
     }
 

@@ -35,6 +35,8 @@ pub(crate) enum Phase {
 #[derive(Default)]
 pub(crate) struct Connection {
     pub phase: Phase,
+    /// The driver has been asked not to read it.
+    pub is_paused: bool,
     /// When it was last heard from. Until it has logged in, when it was opened; once it is ending, when that began.
     pub since: Millis,
     pub received_bytes: u64,
@@ -173,7 +175,7 @@ impl World {
             Phase::Leaving => return None,
         };
         // A connection that is not being read cannot be heard.
-        let is_muted = connection.phase == Phase::Placed && connection.input.is_paused;
+        let is_muted = connection.phase == Phase::Placed && connection.is_paused;
         Some(if is_muted { local.now } else { connection.since } + allowed_ms)
     }
 

@@ -37,6 +37,8 @@ struct Consumer {
     /// It has refused an offer, and has not asked for more.
     is_full: bool,
     is_in_turn: bool,
+    /// In its queue only the earliest consumer gets deliveries.
+    is_rival: bool,
 }
 
 impl Consumer {
@@ -71,15 +73,9 @@ pub(crate) struct Consumers {
     serial: u32,
     /// The slots that have credit: by priority, and within one priority by how long they have waited.
     turns: Turns,
-    /// Only the earliest consumer gets deliveries.
-    is_single_active: bool,
 }
 
 impl Consumers {
-    pub fn new(is_single_active: bool) -> Self {
-        Self { is_single_active, ..Self::default() }
-    }
-
     #[inline]
     pub fn len(&self) -> u32 {
         self.count
@@ -106,7 +102,7 @@ impl Consumers {
 
     /// Those that wait for the single active consumer to go.
     pub fn on_standby(&self) -> impl Iterator<Item = ConsumerId> {
-        let rivals = || self.slots.iter().flatten().filter(|_| self.is_single_active);
+        let rivals = || self.slots.iter().flatten().filter(|consumer| consumer.is_rival);
         let active = rivals().map(|consumer| consumer.serial).min();
         rivals().filter(move |consumer| Some(consumer.serial) != active).map(|consumer| consumer.id)
     }
@@ -116,7 +112,14 @@ impl Consumers {
     }
 
     /// False if it cannot share the queue with those that are there.
-    pub fn add(&mut self, id: ConsumerId, outlet: OutletId, terms: ConsumerTerms, local: &Local) -> bool {
+    pub fn add(
+        &mut self,
+        id: ConsumerId,
+        outlet: OutletId,
+        terms: ConsumerTerms,
+        is_rival: bool,
+        local: &Local,
+    ) -> bool {
         if self.slots.iter().flatten().next().is_some_and(|other| other.terms.exclusive || terms.exclusive) {
             return false;
         }
@@ -134,8 +137,9 @@ impl Consumers {
             unacked: 0,
             unacked_bytes: 0,
             transit: (id.shard != local.shard).then(Box::default),
-            is_full: self.is_single_active && self.count > 1,
+            is_full: is_rival && self.count > 1,
             is_in_turn: false,
+            is_rival,
         });
         self.line_up(slot, local);
         true
@@ -147,7 +151,7 @@ impl Consumers {
         let consumer = self.slots[slot].take()?;
         self.count -= 1;
         self.turns.remove(slot as u32);
-        if self.is_single_active
+        if consumer.is_rival
             && let Some(earliest) = self.slots.iter().flatten().min_by_key(|consumer| consumer.serial)
         {
             self.handle_taken(earliest.id, 0, local);
@@ -158,7 +162,8 @@ impl Consumers {
     /// The consumer's connection has taken `count` more deliveries from the lane, and wants more.
     pub fn handle_taken(&mut self, id: ConsumerId, count: u32, local: &Local) {
         let Some(slot) = self.find(id) else { return };
-        let earliest = self.is_single_active.then(|| self.slots.iter().flatten().map(|other| other.serial).min());
+        let is_rival = self.slots[slot].as_ref().is_some_and(|consumer| consumer.is_rival);
+        let earliest = is_rival.then(|| self.slots.iter().flatten().map(|other| other.serial).min());
         let Some(consumer) = &mut self.slots[slot] else { return };
         consumer.is_full = earliest.is_some_and(|earliest| earliest != Some(consumer.serial));
         if let Some(transit) = &mut consumer.transit {

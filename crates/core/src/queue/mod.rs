@@ -122,7 +122,7 @@ impl Queue {
             session: None,
             is_durable: spec.survives_restart() && spec.kind != QueueKind::Group,
             backlog: Backlog::new(store_id, rules.max_priority),
-            consumers: Consumers::new(rules.single_active_consumer),
+            consumers: Consumers::default(),
             activity: Lazy::default(),
             rare: None,
             max_bytes: max_bytes(rules, local),
@@ -345,7 +345,7 @@ impl Queue {
 
     /// False if an exclusive consumer stands in the way.
     pub fn add_consumer(&mut self, id: ConsumerId, outlet: OutletId, terms: ConsumerTerms, local: &mut Local) -> bool {
-        let is_added = self.consumers.add(id, outlet, terms, local);
+        let is_added = self.consumers.add(id, outlet, terms, self.spec.rules.single_active_consumer, local);
         if is_added {
             // Nothing is known about a backlog that was restored.
             self.may_expire |= !self.backlog.is_empty();
