@@ -1,33 +1,13 @@
 //! The matcher alone, from topic bytes to matches: `cargo bench -p corelane-matcher`.
 
+mod plant;
+
 use std::hint::black_box;
 use std::time::Duration;
 
 use corelane_matcher::{Amqp, Filter, Mqtt, Syntax, TopicMap, Trie};
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-
-const SITES: usize = 16;
-const LINES: usize = 16;
-const CELLS: usize = 125;
-
-fn topics() -> Vec<String> {
-    let topic = |n| format!("acme/site{}/assembly/line-{}/cell-{}/telemetry", n % SITES, n / SITES % LINES, n % CELLS);
-    (0..SITES * LINES * CELLS).map(topic).collect()
-}
-
-/// One filter for each site, and then filters that lead a search astray and match nothing.
-fn filters(count: usize) -> impl Iterator<Item = String> {
-    (0..count).map(|n| {
-        let (site, line, cell) = (n / 4 % SITES, n / 64 % LINES, n / 4 % CELLS);
-        match n % 4 {
-            _ if n < SITES => format!("acme/site{n}/+/+/+/telemetry"),
-            0 => format!("acme/site{site}/+/line-{line}/+/alarm{n}"),
-            1 => format!("acme/+/assembly/line-{line}/cell-{cell}/state{n}"),
-            2 => format!("acme/site{site}/assembly/other-{n}/#"),
-            _ => format!("acme/+/+/+/cell-{cell}/event{n}"),
-        }
-    })
-}
+use plant::{filters, topics};
 
 fn in_amqp_syntax(text: String) -> String {
     text.replace('/', ".").replace('+', "*")

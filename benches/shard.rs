@@ -3,13 +3,14 @@
 #[allow(dead_code, reason = "the simulation uses the rest")]
 #[path = "../crates/shard/tests/net/mod.rs"]
 mod net;
+#[allow(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "../crates/shard/tests/pipeline/mod.rs"]
 mod pipeline;
 
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use pipeline::{CHUNK, Path, Pipeline};
+use pipeline::{Path, Pipeline};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,9 +23,9 @@ fn paths(criterion: &mut Criterion) {
         group.bench_function(path.to_string(), |bencher| {
             let pipeline = pipeline.get_or_insert_with(|| Pipeline::warmed_up(path));
             bencher.iter_custom(|messages| {
-                let (chunks, started) = (messages.div_ceil(CHUNK as u64), Instant::now());
+                let (chunks, started) = (messages.div_ceil(path.chunk as u64), Instant::now());
                 (0..chunks).for_each(|_| pipeline.run_chunk());
-                started.elapsed().mul_f64(messages as f64 / (chunks * CHUNK as u64) as f64)
+                started.elapsed().mul_f64(messages as f64 / (chunks * path.chunk as u64) as f64)
             });
         });
     }

@@ -82,9 +82,9 @@ pub struct Router {
     pub space: Space,
     drivers: Vec<Driver>,
     letters: BTreeMap<(Thread, usize), VecDeque<Mail>>,
-    control: Control,
+    pub control: Control,
     control_stage: ControlStage,
-    store: Store<FakeDisk>,
+    pub store: Store<FakeDisk>,
     /// Each batch, and its shard unless it is from control.
     disk_jobs: VecDeque<(Option<ShardId>, Batch)>,
     disk_has_chores: bool,
