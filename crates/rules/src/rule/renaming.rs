@@ -12,10 +12,11 @@ pub struct Renaming(Vec<Piece>);
 
 enum Piece {
     Text(String),
-    /// With no `last`, up to the end of the topic.
+    /// If it `has_rest`, the last is the first level of a `#`, and all behind it come too.
     Levels {
         first: usize,
-        last: Option<usize>,
+        last: usize,
+        has_rest: bool,
     },
 }
 
@@ -37,16 +38,13 @@ impl Renaming {
                     _ => return None,
                 },
             };
-            let first = Some(wildcard.position).filter(|&level| level < MOST_LEVELS)?;
-            let last = (!wildcard.spans_levels).then_some(first);
+            let level = Some(wildcard.position).filter(|&level| level < MOST_LEVELS)?;
             match &mut pieces[..] {
-                [.., Piece::Levels { last: end, .. }, Piece::Text(text)]
-                    if text == "/" && *end == first.checked_sub(1) && first > 0 =>
-                {
-                    *end = last;
+                [.., Piece::Levels { last, has_rest, .. }, Piece::Text(text)] if text == "/" && *last + 1 == level => {
+                    (*last, *has_rest) = (level, wildcard.spans_levels);
                     pieces.pop();
                 }
-                _ => pieces.push(Piece::Levels { first, last }),
+                _ => pieces.push(Piece::Levels { first: level, last: level, has_rest: wildcard.spans_levels }),
             }
         }
         Some(Self(pieces))
@@ -64,9 +62,9 @@ impl Renaming {
         for piece in &self.0 {
             out.extend_from_slice(match *piece {
                 Piece::Text(ref text) => text.as_bytes(),
-                Piece::Levels { first, last } if last.unwrap_or(first) + 1 >= count => return false,
-                Piece::Levels { first, last: Some(last) } => &topic[starts[first]..starts[last + 1] - 1],
-                Piece::Levels { first, last: None } => &topic[starts[first]..],
+                Piece::Levels { last, .. } if last + 1 >= count => return false,
+                Piece::Levels { first, has_rest: true, .. } => &topic[starts[first]..],
+                Piece::Levels { first, last, .. } => &topic[starts[first]..starts[last + 1] - 1],
             });
         }
         out.first().is_some_and(|&first| first != b'$') && out.len() <= u16::MAX.into()

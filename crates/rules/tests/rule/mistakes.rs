@@ -83,5 +83,5 @@ fn a_source_s_mistake_comes_with_its_fix() {
         expect("from", json!({ "topic": topic }), "from.topic", advice);
     }
     expect("from", json!({ "link": "events", "pattern": "(" }), "from.pattern", "unclosed group");
-    expect("from", json!({ "signals": ["a/+.x"] }), "from.signals", "regex");
+    expect("from", json!({ "signals": ["a/+.x"] }), "from.signals.0", "regex");
 }
