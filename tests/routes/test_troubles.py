@@ -45,9 +45,16 @@ def test_a_held_publisher_and_the_backlog_that_fills_the_disk_are_named(routers)
     router.amqp.queue(name="hoard", bind=("amq.topic", "flood"))
     enqueue(router.channel(), router.amqp.queue(name="small"), b"1")
     gateway = router.mqtt()
-    for _ in range(160):
-        gateway.paho.publish("flood", bytes(256 << 10), qos=1)
-    gateway.wait(lambda: router.api.get("corelane", "pulse")["held_publishers"], "the gateway to be held")
+
+    def is_held():
+        return router.api.get("corelane", "pulse")["held_publishers"]
+
+    # One at a time, since a burst can go past the point of being held to that of being refused.
+    while not is_held():
+        sent = gateway.paho.publish("flood", bytes(256 << 10), qos=1)
+        gateway.wait(
+            lambda sent=sent: sent.is_published() or is_held(), "a PUBACK, or the gateway to be held"
+        )
 
     troubles = troubles_with(router, "held_publishers")
     connection = router.api.get("corelane", "sessions", "/", gateway.client_id)["connection"]
@@ -55,4 +62,4 @@ def test_a_held_publisher_and_the_backlog_that_fills_the_disk_are_named(routers)
     assert '"hoard"' in troubles["disk"]["text"] and "32.0 MiB" in troubles["disk"]["text"]
 
     router.api.delete("queues", "/", "hoard")
-    gateway.wait(lambda: not router.api.get("corelane", "pulse")["held_publishers"], "the gateway to go on")
+    gateway.wait(lambda: not is_held(), "the gateway to go on")

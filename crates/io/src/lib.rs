@@ -30,7 +30,7 @@ pub use doorbell::Doorbell;
 pub use driver::{Driver, DriverUnavailable, UnknownDriver};
 pub use engine::{Action, Arrival, Engine, Token};
 pub use listener::listen;
-pub use router::{Listener, Operator, Router, StartError};
+pub use router::{Listener, Operator, Router, StartError, now};
 pub use shards::{RunningShards, Shards, default_shard_count, raise_descriptor_limit};
 pub use transport::{
     CertificateError, CertificateFiles, Certificates, ClientCertificate, Renewal, Tls, Transport, TransportParcel,

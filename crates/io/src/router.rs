@@ -8,7 +8,7 @@ mod sweeper;
 use std::io;
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -48,6 +48,14 @@ pub enum StartError {
 struct Clock {
     started: Instant,
     started_at: Millis,
+}
+
+static CLOCK: LazyLock<Clock> = LazyLock::new(Clock::start);
+
+/// The time as the shards have it. Unlike the system's, it is never set.
+pub fn now() -> Millis {
+    let clock = *CLOCK;
+    clock.millis_at(Instant::now())
 }
 
 impl Clock {
@@ -164,7 +172,7 @@ impl Router {
     ) -> Result<Self, StartError> {
         let prepared = Shards::new(settings.shards.into(), driver)?;
         let (driver, fallback_reason) = (prepared.driver(), prepared.fallback_reason().map(ToString::to_string));
-        let clock = Clock::start();
+        let clock = *CLOCK;
         let (node, control, shards) = corelane_shard::restore(settings, clock.started_at, &mut store, recovered)?;
 
         let (senders, inboxes): (Vec<_>, Vec<_>) = shards.iter().map(|_| unbounded()).unzip();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use corelane_core::translate::Translator;
 use corelane_core::{DeliveryId, Message, Protocol, Stored};
+use corelane_io::now;
 use corelane_rules::{Place, Rights, Side};
 use corelane_shard::routes::{Errand, Exit, Route};
 use smallvec::smallvec;
@@ -16,7 +17,6 @@ use crate::leftovers::former_homes;
 use crate::link::{Fate, ship_all_but};
 use crate::local::{Local, Pipe, find_queue, lack_of};
 use crate::running_link::Dock;
-use crate::status::now;
 
 /// The most messages that are out of the outbox at a time. A quarter of a shard's memory bounds them too.
 const WINDOW: u32 = 8192;

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelane_core::{Millis, RouteId};
+use corelane_io::now;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use crate::backoff::Backoff;
-use crate::status::now;
 use crate::switchboard::{News, Tell};
 use crate::{LastError, LinkState};
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corelane_core::{RouteId, ShardId, Topology};
+use corelane_io::now;
 use corelane_rules::{Intake, Rights, Side, SourceKind};
 use corelane_shard::routes::{Arrival, Errand, Route};
 use smallvec::smallvec;
@@ -17,7 +18,6 @@ use crate::forwarder::Forwarder;
 use crate::gate::Gate;
 use crate::local::{Local, NO_ROOM, find_queue, lack, lack_of};
 use crate::running_link::RunningLink;
-use crate::status::now;
 
 /// What a route takes from a queue at a time. Its rivals there get their turn while it works.
 const PREFETCH: u32 = 1024;

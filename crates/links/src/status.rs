@@ -102,7 +102,3 @@ pub struct LastError {
     pub at: Millis,
     pub text: String,
 }
-
-pub(crate) fn now() -> Millis {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
-}

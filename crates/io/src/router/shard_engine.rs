@@ -71,10 +71,11 @@ impl Engine for ShardEngine {
     type Parcel = Parcel;
 
     fn begin_turn(&mut self, now: Instant) {
-        self.now = self.clock.millis_at(now);
+        // Mail that comes later has rung the doorbell again. None may come from the future, or it would expire late.
+        let letters = self.inbox.len();
+        self.now = self.clock.millis_at(if letters > 0 { Instant::now() } else { now });
         self.shard.begin_turn(self.now);
-        // Mail that comes meanwhile has rung the doorbell again.
-        for letter in self.inbox.try_iter().take(self.inbox.len()) {
+        for letter in self.inbox.try_iter().take(letters) {
             match letter {
                 Letter::Mail(mail) => self.shard.handle_mail(mail),
                 Letter::Call(call) => call(&mut self.shard),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use corelane_core::{Message, Meta, Millis, NEVER, Protocol, Stored, trail};
 use corelane_wire::amqp::{self, ContentHeader, Deliver, Frame, FrameKind, NO_PROPERTIES, Properties};
@@ -90,7 +89,7 @@ fn store(deliver: &Deliver<'_>, raw: &[u8], body: &[u8]) -> Stored {
 }
 
 fn expiry(expiration: &[u8]) -> Option<Millis> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_millis() as Millis;
+    let now = corelane_io::now();
     now.checked_add(str::from_utf8(expiration).ok()?.parse().ok()?)
 }
 

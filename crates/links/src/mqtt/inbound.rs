@@ -16,7 +16,6 @@ use corelane_wire::mqtt::{self, Property, Publish, QoS, ReasonCode, Version};
 
 use super::login::Terms;
 use crate::link::{Arrival, Inlet};
-use crate::status;
 
 /// With this much waiting for the router, the socket is not read. It is more than a remote's window usually holds, so
 /// the answers to the link's own messages still get through.
@@ -140,7 +139,7 @@ impl Inbound {
         let mut message = Message::new(Protocol::Mqtt, publish.topic, publish.payload);
         (message.meta.qos, message.meta.retain) = (publish.qos, publish.retain);
         message.meta.expires_at =
-            publish.message_expiry.map_or(NEVER, |left_s| status::now() + u64::from(left_s) * 1000);
+            publish.message_expiry.map_or(NEVER, |left_s| corelane_io::now() + u64::from(left_s) * 1000);
         let header = keep_forwarded(publish, &mut self.properties);
         message.properties = &self.properties;
         message.trail =

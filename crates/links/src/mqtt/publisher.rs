@@ -11,7 +11,6 @@ use corelane_wire::mqtt::{Property, PublishHead, QoS, Version, is_topic_name};
 
 use super::Session;
 use super::login::Terms;
-use crate::status;
 
 pub(super) struct Publisher {
     pub terms: Terms,
@@ -50,7 +49,7 @@ impl Publisher {
         }
         self.own_properties.clear();
         if message.meta.expires_at != NEVER {
-            let left_s = message.meta.expires_at.saturating_sub(status::now()).div_ceil(1000).max(1);
+            let left_s = message.meta.expires_at.saturating_sub(corelane_io::now()).div_ceil(1000).max(1);
             Property::MessageExpiryInterval(left_s.try_into().unwrap_or(u32::MAX)).write(&mut self.own_properties);
         }
         let has_header = version == Version::V5 && self.needs_trails && !self.is_peer && !attempt.is_untouched;
