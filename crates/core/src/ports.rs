@@ -2,6 +2,7 @@
 
 use std::mem::{replace, take};
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::sync::{Arc, Weak};
 
 use corelane_wire::OutBuf;
@@ -16,6 +17,7 @@ const OUTPUT_BYTES: usize = 512 << 10;
 /// The same, while the shard is over its budget for output.
 const SCARCE_OUTPUT_BYTES: usize = 4 << 10;
 const MOST_SPARE_BYTES: usize = 16 << 20;
+const NO_SILENCE_LIMIT: NonZeroU32 = NonZeroU32::MAX;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -28,8 +30,8 @@ pub struct Peer {
     pub is_foreign_page: bool,
     /// It is the management API, which has checked the login of `identity` already.
     pub is_internal: bool,
-    /// The common name of its certificate.
-    pub identity: Option<Name>,
+    /// The common name of its certificate. The box halves what the many without one pay.
+    pub identity: Option<Box<Name>>,
 }
 
 impl Peer {
@@ -46,8 +48,8 @@ struct Port {
     out: Option<Box<OutBuf>>,
     /// The output may leave only once this is done.
     gate: Option<Ticket>,
-    /// Set at login: the longest silence, or 0 for no limit.
-    silence_ms: Option<u32>,
+    /// Set at login: the longest silence, or `NO_SILENCE_LIMIT`.
+    silence_ms: Option<NonZeroU32>,
     /// The reasons for which its publishes must wait, and how many of them are a filling disk.
     holds: u32,
     blocks: u32,
@@ -158,7 +160,8 @@ impl Ports {
 
     /// Ends the login deadline. From now on a silence of `silence_ms` ends the connection, unless that is 0.
     pub fn log_in(&mut self, token: Token, silence_ms: Millis) {
-        self.touch(token).silence_ms = Some(silence_ms.try_into().unwrap_or(u32::MAX));
+        let limit_ms = u32::try_from(silence_ms).ok().and_then(NonZeroU32::new);
+        self.touch(token).silence_ms = Some(limit_ms.unwrap_or(NO_SILENCE_LIMIT));
     }
 
     /// Closes the connection once its output has left. Nothing more is read.
@@ -335,7 +338,7 @@ impl Ports {
     }
 
     pub fn identify(&mut self, token: Token, identity: Name) {
-        self.ports[token as usize].peer.identity = Some(identity);
+        self.ports[token as usize].peer.identity = Some(Box::new(identity));
     }
 
     /// Whether the time so far has gone to checking its password, and so does not count against its login.
@@ -397,10 +400,10 @@ impl Ports {
         self.unsent_bytes -= bytes;
     }
 
-    /// `None` until the connection has logged in.
+    /// `None` until the connection has logged in, and 0 for no limit.
     #[inline]
     pub fn silence_ms(&self, token: Token) -> Option<Millis> {
-        self.port(token).silence_ms.map(Millis::from)
+        self.port(token).silence_ms.map(|limit_ms| if limit_ms == NO_SILENCE_LIMIT { 0 } else { limit_ms.get().into() })
     }
 
     #[inline]

@@ -18,6 +18,8 @@ use mio::{Events, Interest, Poll, Token, Waker};
 const LINGER_TIME: Duration = Duration::from_secs(2);
 /// Shorter, because the process is waiting to exit.
 const FINAL_LINGER_TIME: Duration = Duration::from_millis(250);
+/// Sockets gather for this long, so that a crowd that leaves costs one wake, and most have closed their side by then.
+const GATHER_TIME: Duration = Duration::from_millis(2);
 const MAX_SOCKETS: usize = 1024;
 /// Enough for a peer to finish writing the large message that it was refused for, and turn to reading.
 const MAX_DRAINED_BYTES: usize = 32 * 1024 * 1024;
@@ -45,7 +47,9 @@ impl Linger {
     }
 
     pub fn close(&self, stream: std::net::TcpStream) {
-        self.request(Request::Close(stream));
+        if stream.shutdown(Shutdown::Write).is_ok() {
+            self.request(Request::Close(stream));
+        }
     }
 
     /// Lets the thread end, once the sockets that it has are closed.
@@ -99,14 +103,16 @@ impl Closer {
                     self.sockets.remove(&token);
                 }
             }
+            if events.iter().any(|event| event.token() == WAKER) {
+                thread::sleep(GATHER_TIME);
+            }
         }
     }
 
     fn admit(&mut self, stream: TcpStream, scratch: &mut [u8]) {
         let mut socket = Lingering { stream, since: Instant::now(), drained_bytes: 0 };
         self.last_token = Token(self.last_token.0.wrapping_add(1).max(1));
-        if socket.stream.shutdown(Shutdown::Write).is_ok()
-            && socket.drain(scratch)
+        if socket.drain(scratch)
             && self.poll.registry().register(&mut socket.stream, self.last_token, Interest::READABLE).is_ok()
         {
             self.sockets.insert(self.last_token, socket);

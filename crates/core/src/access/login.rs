@@ -193,7 +193,8 @@ impl Local {
         let peer = self.ports.peer(token);
         let address = peer.address.ip().to_canonical();
         let is_local = !peer.is_foreign_page && address.is_loopback();
-        let vouched = peer.identity.as_deref().filter(|_| peer.is_internal || self.node.settings.certificate_login);
+        let identity = peer.identity.as_ref().map(|name| &name[..]);
+        let vouched = identity.filter(|_| peer.is_internal || self.node.settings.certificate_login);
         let (name, password, wrong) = match (login, vouched) {
             (_, Some(name)) if peer.is_internal => return Poll::Ready(candidate(name, true, topology)),
             (Login::Certificate | Login::Anonymous, Some(name)) => {

@@ -109,7 +109,7 @@ impl Operator {
         near.set_nodelay(true)?;
         far.set_nodelay(true)?;
         far.set_nonblocking(true)?;
-        let identity = Some(user.as_bytes().into());
+        let identity = Some(Box::new(user.as_bytes().into()));
         (self.door)(far, Peer { is_internal: true, identity, ..Peer::new(address, Protocol::Amqp) });
         Ok(near)
     }
