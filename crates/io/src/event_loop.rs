@@ -16,6 +16,8 @@ use crate::{Action, Arrival, Engine, Token};
 const READ_BUFFER_BYTES: usize = 256 * 1024;
 /// Reading stops here, so that the output is written while it is still in the cache.
 const MAX_READ_BYTES_PER_TURN: usize = 1024 * 1024;
+/// A large packet costs little for each byte, and the kernel moves it best in long runs, so its bytes count for less.
+const LARGE_PACKET_DISCOUNT: usize = 4;
 const MAX_ARRIVALS_PER_TURN: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
@@ -202,14 +204,17 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
         }
     }
 
+    /// Returns what it took of the turn, in bytes.
     fn read(&mut self, token: Token) -> usize {
         let Some(connection) = self.connections.get_mut(token) else { return 0 };
         if connection.input != Input::Queued {
             return 0;
         }
         connection.input = Input::Waiting;
-        // One share in a turn. This also lets the answer to a peer's last words go out before its close is found.
-        if !connection.may_read() || connection.last_input_turn == self.turn {
+        // One share in a turn, which also lets the answer to a peer's last words go out before its close is found.
+        // Only a large packet goes on from where reading ahead ran out of room.
+        let is_gathering = connection.peer == Peer::Open && self.engine.large_packet(token).is_some();
+        if !connection.may_read() || (connection.last_input_turn == self.turn && !is_gathering) {
             return 0;
         }
         let mut read_bytes = 0;
@@ -217,9 +222,9 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
             match read_once(token, &mut self.sockets, &mut self.engine, &mut self.read_buffer)
                 .map_err(|error| error.kind())
             {
-                Ok((length @ 1.., room)) => {
+                Ok(Intake { length: length @ 1.., room, discount }) => {
                     connection.last_input_turn = self.turn;
-                    read_bytes += length;
+                    read_bytes += length.div_ceil(discount);
                     // A short read emptied the socket, which saves the read that would only say so.
                     if length < room && connection.peer == Peer::Open {
                         connection.input = Input::Drained;
@@ -229,8 +234,8 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
                 }
                 Err(ErrorKind::WouldBlock) if connection.peer != Peer::Dead => connection.input = Input::Drained,
                 Err(ErrorKind::Interrupted) => {}
-                Ok((0, _)) | Err(_) if read_bytes > 0 => {}
-                Ok((0, _)) | Err(_) => {
+                Ok(_) | Err(_) if read_bytes > 0 => {}
+                Ok(_) | Err(_) => {
                     self.forget(token);
                     drop(self.sockets.release(token));
                     self.engine.handle_closed(token);
@@ -320,14 +325,21 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
     }
 }
 
-/// Gives the engine one read: straight into a large packet if it is gathering one. Returns how many bytes came, and how
-/// many could have.
+/// How one read went.
+struct Intake {
+    length: usize,
+    /// How many bytes could have come.
+    room: usize,
+    discount: usize,
+}
+
+/// Gives the engine one read: straight into a large packet if it is gathering one.
 fn read_once(
     token: Token,
     sockets: &mut impl Sockets,
     engine: &mut impl Engine,
     buffer: &mut [u8],
-) -> io::Result<(usize, usize)> {
+) -> io::Result<Intake> {
     if let Some(packet) = engine.large_packet(token)
         && let room = packet.capacity() - packet.len()
         && let Some(length) = sockets.read_into(token, packet).transpose()?
@@ -335,11 +347,11 @@ fn read_once(
         if length > 0 {
             engine.handle_appended(token, length);
         }
-        return Ok((length, room));
+        return Ok(Intake { length, room, discount: LARGE_PACKET_DISCOUNT });
     }
     let length = sockets.stream(token).ok_or(ErrorKind::NotConnected)?.read(buffer)?;
     if length > 0 {
         engine.handle_input(token, &buffer[..length]);
     }
-    Ok((length, buffer.len()))
+    Ok(Intake { length, room: buffer.len(), discount: 1 })
 }
