@@ -12,12 +12,14 @@ use crate::sockets::{Event, Readiness, Sockets};
 use crate::token_map::TokenMap;
 use crate::{Action, Arrival, Engine, Token};
 
-/// This is also a connection's share of a turn.
-const READ_BUFFER_BYTES: usize = 256 * 1024;
+/// A connection's share of a turn.
+const SHARE_BYTES: usize = 256 * 1024;
 /// Reading stops here, so that the output is written while it is still in the cache.
 const MAX_READ_BYTES_PER_TURN: usize = 1024 * 1024;
 /// A large packet costs little for each byte, and the kernel moves it best in long runs, so its bytes count for less.
 const LARGE_PACKET_DISCOUNT: usize = 4;
+/// Each read may cost a TCP acknowledgement, so it is cheaper to read many packets below this size and copy them.
+const OWN_READ_BYTES: usize = 128 * 1024;
 const MAX_ARRIVALS_PER_TURN: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
@@ -94,7 +96,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
             neighbours,
             connections: TokenMap::default(),
             read_queue: VecDeque::new(),
-            read_buffer: vec![0; READ_BUFFER_BYTES].into(),
+            read_buffer: vec![0; SHARE_BYTES * LARGE_PACKET_DISCOUNT].into(),
             outbox: Outbox::default(),
             turn: 0,
             changed: Vec::new(),
@@ -228,7 +230,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
                     // A short read emptied the socket, which saves the read that would only say so.
                     if length < room && connection.peer == Peer::Open {
                         connection.input = Input::Drained;
-                    } else if length == room && read_bytes < READ_BUFFER_BYTES {
+                    } else if length == room && read_bytes < SHARE_BYTES {
                         continue;
                     }
                 }
@@ -340,18 +342,21 @@ fn read_once(
     engine: &mut impl Engine,
     buffer: &mut [u8],
 ) -> io::Result<Intake> {
-    if let Some(packet) = engine.large_packet(token)
+    let large_packet = engine.large_packet(token);
+    let discount = if large_packet.is_some() { LARGE_PACKET_DISCOUNT } else { 1 };
+    if let Some(packet) = large_packet.filter(|packet| packet.capacity() >= OWN_READ_BYTES)
         && let room = packet.capacity() - packet.len()
         && let Some(length) = sockets.read_into(token, packet).transpose()?
     {
         if length > 0 {
             engine.handle_appended(token, length);
         }
-        return Ok(Intake { length, room, discount: LARGE_PACKET_DISCOUNT });
+        return Ok(Intake { length, room, discount });
     }
+    let buffer = &mut buffer[..SHARE_BYTES * discount];
     let length = sockets.stream(token).ok_or(ErrorKind::NotConnected)?.read(buffer)?;
     if length > 0 {
         engine.handle_input(token, &buffer[..length]);
     }
-    Ok(Intake { length, room: buffer.len(), discount: 1 })
+    Ok(Intake { length, room: buffer.len(), discount })
 }
