@@ -164,3 +164,25 @@ fn sockets_that_never_log_in_are_timed_out_and_cost_little((crowd, login_timeout
     bystander.ping();
     assert!(router.peak_memory_bytes() < allowed_bytes, "{} of {allowed_bytes} bytes", router.peak_memory_bytes());
 }
+
+#[test]
+fn running_out_of_descriptors_refuses_newcomers_and_harms_nothing_else() {
+    const LIMIT: usize = 200;
+    let count = MEMORY_LIMIT_BYTES / FLOOD_BODY_BYTES;
+    let _turn = heavy_turn();
+    let router = with_little_memory().flag("login-timeout", "5m").after_shell_command("ulimit -n 200").start();
+    Mqtt::leave_session(&router, "uplink", "flood");
+    let mut publisher = Mqtt::clean(&router, "flooder");
+
+    let crowd: Vec<_> = (0..LIMIT).map(|_| Link::tcp(router.address("MQTT"))).collect();
+    assert_eq!(Link::tcp(router.address("MQTT")).rest(), b"");
+    router.expect_log("out of file descriptors");
+    router.command("status").succeeds();
+    let idle_operators: Vec<_> = (0..LIMIT).map(|_| Link::tcp(router.address("HTTP"))).collect();
+    // A backlog of this size makes the store write many new files.
+    publisher.publish_all((0..count).map(|n| message("flood", numbered::body(n, FLOOD_BODY_BYTES))));
+
+    drop((crowd, idle_operators));
+    eventually("descriptors to be given back", || router.descriptors() < LIMIT / 2);
+    expect_flood(&mut Mqtt::kept(&router, "uplink"), count);
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::Uri;
-use corelane_io::{Operator, Tls};
+use corelane_io::{Newcomer, Operator, Tls};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -95,6 +95,9 @@ async fn accept(listener: TcpListener, tls: Option<Tls>, routes: Routes) {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        if !Newcomer::Operator.may_keep(&socket) {
+            continue;
+        }
         let (tls, routes) = (tls.clone(), routes.clone());
         tokio::spawn(async move {
             if let Err(error) = open(socket, peer, tls, routes).await {

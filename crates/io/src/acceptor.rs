@@ -12,14 +12,15 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use rustix::io::Errno;
 use socket2::SockRef;
 
-use crate::Arrival;
 use crate::listener::{OPTIONS_ARE_INHERITED, set_connection_options};
 use crate::mailbox::Mailbox;
+use crate::{Arrival, Newcomer};
 
 /// A crowd at one listener does not keep the others waiting.
 const MAX_ACCEPTS_PER_ROUND: usize = 64;
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+const NO_DESCRIPTORS: &str = "refusing new connections: out of file descriptors (raise `ulimit -n`)";
 const STOP: Token = Token(usize::MAX);
 
 /// Dropping it closes the listeners.
@@ -124,7 +125,9 @@ impl<Parcel> Dealer<Parcel> {
             Ok(accepted) => accepted,
             Err(error) => return self.handle_error(listener, error),
         };
-        if OPTIONS_ARE_INHERITED || set_connection_options(SockRef::from(&stream)).is_ok() {
+        if !Newcomer::Client.may_keep(&stream) {
+            self.warn(&Errno::MFILE.into(), NO_DESCRIPTORS);
+        } else if OPTIONS_ARE_INHERITED || set_connection_options(SockRef::from(&stream)).is_ok() {
             self.mailboxes[self.next_shard].post(stream.into(), Arrival::Accepted { listener, peer });
             self.next_shard = (self.next_shard + 1) % self.mailboxes.len();
         }
@@ -135,7 +138,7 @@ impl<Parcel> Dealer<Parcel> {
         match Errno::from_io_error(&error) {
             Some(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Err(error),
             Some(Errno::MFILE | Errno::NFILE) => {
-                self.warn(&error, "refusing new connections: out of file descriptors (raise `ulimit -n`)");
+                self.warn(&error, NO_DESCRIPTORS);
                 self.spare = None;
                 let refused = self.listeners[listener].accept().map(drop);
                 self.spare = open_spare();

@@ -5,6 +5,7 @@
 
 mod acceptor;
 mod allocator;
+mod descriptors;
 mod doorbell;
 mod driver;
 mod engine;
@@ -26,12 +27,13 @@ mod uring;
 
 pub use allocator::Allocator;
 pub use corelane_store::Snapshot;
+pub use descriptors::{Newcomer, raise_descriptor_limit};
 pub use doorbell::Doorbell;
 pub use driver::{Driver, DriverUnavailable, UnknownDriver};
 pub use engine::{Action, Arrival, Engine, Token};
 pub use listener::listen;
 pub use router::{Listener, Operator, Router, StartError, now};
-pub use shards::{RunningShards, Shards, default_shard_count, raise_descriptor_limit};
+pub use shards::{RunningShards, Shards, default_shard_count};
 pub use transport::{
     CertificateError, CertificateFiles, Certificates, ClientCertificate, Renewal, Tls, Transport, TransportParcel,
     Transports,

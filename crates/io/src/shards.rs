@@ -19,11 +19,6 @@ pub fn default_shard_count() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-/// Raises the limit on open descriptors as far as the process may, and returns it.
-pub fn raise_descriptor_limit() -> io::Result<u64> {
-    rlimit::increase_nofile_limit(u64::MAX)
-}
-
 /// Shards that have a driver and doorbells, and no threads yet.
 pub struct Shards<Parcel> {
     driver: Driver,

@@ -86,7 +86,8 @@ impl Launch {
         let output = tempfile::tempdir_in(self.scratch.path()).unwrap();
         let file = |name| File::create(output.path().join(name)).unwrap();
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", &format!(r#"{} && exec "$0" "$@""#, self.shell_prelude), BINARY, "serve"]).env_clear();
+        let binary = std::env::var("CORELANE_TEST_BINARY").unwrap_or(BINARY.into());
+        command.args(["-c", &format!(r#"{} && exec "$0" "$@""#, self.shell_prelude), &binary, "serve"]).env_clear();
         command.envs(std::env::vars_os().filter(|(name, _)| name == "CORELANE_IO"));
         for (name, value) in &self.flags {
             command.arg(format!("--{name}")).arg(value);
@@ -134,6 +135,10 @@ impl Router {
     pub fn status(&self, field: &str) -> String {
         let status = read(Path::new(&format!("/proc/{}/status", self.child.id())));
         status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim().to_owned()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
@@ -11,6 +12,7 @@ use rustix::io::Errno;
 use crate::{Disk, Error};
 
 const MAX_OPEN_FILES: usize = 128;
+const DESCRIPTOR_WAIT: Duration = Duration::from_millis(10);
 
 /// A directory that this process has locked.
 #[derive(Debug)]
@@ -49,11 +51,27 @@ impl Directory {
                 if self.open_files.len() == MAX_OPEN_FILES {
                     self.open_files.remove(0);
                 }
-                let file = OpenOptions::new().read(true).write(true).open(self.path.join(name))?;
+                let file =
+                    self.with_descriptor(|path| OpenOptions::new().read(true).write(true).open(path.join(name)))?;
                 self.open_files.push((name.to_owned(), file));
             }
         }
         Ok(&self.open_files[self.open_files.len() - 1].1)
+    }
+
+    /// A lack of descriptors must not stop the router. It closes files of its own, and with none left it waits.
+    fn with_descriptor<T>(&mut self, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match open(&self.path) {
+                Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {}
+                outcome => return outcome,
+            }
+            if self.open_files.is_empty() {
+                std::thread::sleep(DESCRIPTOR_WAIT);
+            } else {
+                self.open_files.remove(0);
+            }
+        }
     }
 
     fn close(&mut self, name: &str) {
@@ -76,12 +94,14 @@ impl Disk for Directory {
 
     fn list(&mut self) -> io::Result<Vec<(String, u64)>> {
         let describe = |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into(), entry.metadata()?.len()));
-        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+        self.with_descriptor(|path| fs::read_dir(path))?.map(|entry| describe(entry?)).collect()
     }
 
     fn create(&mut self, name: &str) -> io::Result<()> {
         self.close(name);
-        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(self.path.join(name)).map(drop)
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        self.with_descriptor(|path| options.open(path.join(name))).map(drop)
     }
 
     fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
