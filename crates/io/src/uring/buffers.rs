@@ -13,6 +13,8 @@ pub(super) const GROUP: u16 = 0;
 /// A power of two, as the kernel demands of the table.
 const BUFFER_COUNT: u16 = 4;
 const BUFFER_BYTES: usize = 128 * 1024;
+/// Light traffic goes round only this much of each buffer, so the rest is never resident.
+const FIRST_OFFER_BYTES: usize = 8 * 1024;
 /// `IOU_PBUF_RING_INC`, from Linux 6.12.
 const CONSUME_INCREMENTALLY: u16 = 2;
 
@@ -22,6 +24,9 @@ pub(super) struct Buffers {
     memory: MmapRaw,
     /// How much of each buffer has been reported by completions.
     taken_bytes: [usize; BUFFER_COUNT as usize],
+    /// How much of each the kernel was given, and how much it will be given next.
+    offered_bytes: [usize; BUFFER_COUNT as usize],
+    next_offer_bytes: usize,
     tail: u16,
 }
 
@@ -30,7 +35,9 @@ impl Buffers {
         let map = |bytes| MmapOptions::new().len(bytes).map_anon().map(MmapRaw::from);
         let count = usize::from(BUFFER_COUNT);
         let (table, memory) = (map(count * size_of::<BufRingEntry>())?, map(count * BUFFER_BYTES)?);
-        let mut buffers = Self { table, memory, taken_bytes: [0; _], tail: 0 };
+        let (taken_bytes, offered_bytes) = Default::default();
+        let mut buffers =
+            Self { table, memory, taken_bytes, offered_bytes, next_offer_bytes: FIRST_OFFER_BYTES, tail: 0 };
         (0..BUFFER_COUNT).for_each(|id| buffers.offer(id));
         Ok(buffers)
     }
@@ -50,14 +57,19 @@ impl Buffers {
     ///
     /// `id` and `length` must be those of a completion, and every completion must come here once, in order.
     pub unsafe fn take(&mut self, id: u16, length: usize, read: impl FnOnce(&[u8])) {
-        let start = self.taken_bytes[usize::from(id)];
-        assert!(start + length <= BUFFER_BYTES, "a receive overran its buffer");
+        let (start, end) = (self.taken_bytes[usize::from(id)], self.offered_bytes[usize::from(id)]);
+        assert!(start + length <= end, "a receive overran its buffer");
         // SAFETY: the range is in the mapping, and the kernel has finished with it until it is offered again.
         read(unsafe { slice::from_raw_parts(self.address(id).add(start), length) });
         self.taken_bytes[usize::from(id)] += length;
-        if start + length == BUFFER_BYTES {
+        if start + length == end {
             self.offer(id);
         }
+    }
+
+    /// A receive has found no room.
+    pub fn grow(&mut self) {
+        self.next_offer_bytes = BUFFER_BYTES.min(2 * self.next_offer_bytes);
     }
 
     fn address(&self, id: u16) -> *mut u8 {
@@ -66,11 +78,12 @@ impl Buffers {
 
     fn offer(&mut self, id: u16) {
         self.taken_bytes[usize::from(id)] = 0;
+        self.offered_bytes[usize::from(id)] = self.next_offer_bytes;
         let table = self.table.as_mut_ptr().cast::<BufRingEntry>();
         // SAFETY: the index is in the table, which has an entry for every buffer, so the one at the tail is ours.
         let entry = unsafe { &mut *table.add(usize::from(self.tail % BUFFER_COUNT)) };
         entry.set_addr(self.address(id) as u64);
-        entry.set_len(BUFFER_BYTES as u32);
+        entry.set_len(self.next_offer_bytes as u32);
         entry.set_bid(id);
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `table` is the first entry, and all of them are initialised.

@@ -185,6 +185,9 @@ impl Ring {
     /// Hands over each completion, with the bytes that it received.
     pub fn drain_completions(&mut self, mut handle: impl FnMut(Completion, &[u8])) {
         for completion in self.completions.drain(..) {
+            if completion.result == -libc::ENOBUFS {
+                self.buffers.grow();
+            }
             match (cqueue::buffer_select(completion.flags), usize::try_from(completion.result)) {
                 // SAFETY: every completion that used a buffer passes here, in the kernel's order.
                 (Some(id), Ok(length @ 1..)) => unsafe {
