@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::turns::Turns;
+use crate::Lazy;
 use crate::frontend::{Delivery, Offer, OutletId, Outlets};
 use crate::ids::DeliveryId;
 use crate::local::Local;
@@ -12,6 +14,7 @@ use crate::note::{ConsumerId, ConsumerTerms};
 
 /// What may be on its way to a consumer on another shard.
 const TRANSIT_BYTES: usize = 512 << 10;
+const MOST_UNACKED_BYTES: usize = 2 << 30;
 /// What a consumer may leave unacknowledged while the shard is over its memory budget.
 const SCARCE_UNACKED_BYTES: usize = 64 << 10;
 /// Counted for each message on top of its own bytes.
@@ -31,7 +34,7 @@ struct Consumer {
     /// Tells it from the earlier consumers in its slot, and orders consumers by arrival.
     serial: u32,
     unacked: u32,
-    unacked_bytes: usize,
+    unacked_bytes: u32,
     /// `None` on the queue's own shard.
     transit: Option<Box<Transit>>,
     /// It has refused an offer, and has not asked for more.
@@ -45,10 +48,11 @@ impl Consumer {
     #[inline]
     fn has_credit(&self, local: &Local) -> bool {
         let pool = &local.pool;
-        let unacked_limit = if pool.is_below_quarters(4) { pool.budget_bytes / 4 } else { SCARCE_UNACKED_BYTES };
+        let share_bytes = MOST_UNACKED_BYTES.min(pool.budget_bytes / 4);
+        let unacked_limit = if pool.is_below_quarters(4) { share_bytes } else { SCARCE_UNACKED_BYTES };
         !self.is_full
             && (self.terms.prefetch == 0 || self.unacked < self.terms.prefetch)
-            && self.unacked_bytes < unacked_limit
+            && (self.unacked_bytes as usize) < unacked_limit
             && self.transit.as_ref().is_none_or(|transit| transit.bytes < TRANSIT_BYTES)
     }
 }
@@ -73,7 +77,17 @@ pub(crate) struct Consumers {
     serial: u32,
     /// The slots that have credit: by priority, and within one priority by how long they have waited.
     turns: Turns,
+    places: Lazy<Places>,
 }
+
+/// Finds the slots after the first, which most queues never have.
+#[derive(Default)]
+struct Places {
+    taken: HashMap<ConsumerId, u32>,
+    vacant: Vec<u32>,
+}
+
+crate::blank!(Places);
 
 impl Consumers {
     #[inline]
@@ -108,7 +122,23 @@ impl Consumers {
     }
 
     fn find(&self, id: ConsumerId) -> Option<usize> {
-        self.slots.iter().position(|slot| slot.as_ref().is_some_and(|consumer| consumer.id == id))
+        match self.slots.first()? {
+            Some(first) if first.id == id => Some(0),
+            _ => self.places.taken.get(&id).map(|&slot| slot as usize),
+        }
+    }
+
+    fn take_slot(&mut self, id: ConsumerId) -> usize {
+        let slot = match self.slots.first() {
+            None | Some(None) => 0,
+            Some(Some(_)) => {
+                let slot = self.places.vacant.pop().unwrap_or(self.slots.len() as u32);
+                self.places.taken.insert(id, slot);
+                slot as usize
+            }
+        };
+        self.slots.resize_with(self.slots.len().max(slot + 1), || None);
+        slot
     }
 
     /// False if it cannot share the queue with those that are there.
@@ -125,10 +155,7 @@ impl Consumers {
         }
         self.serial += 1;
         self.count += 1;
-        let slot = self.slots.iter().position(Option::is_none).unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
+        let slot = self.take_slot(id);
         self.slots[slot] = Some(Consumer {
             id,
             outlet,
@@ -150,6 +177,10 @@ impl Consumers {
         let slot = self.find(id)?;
         let consumer = self.slots[slot].take()?;
         self.count -= 1;
+        if slot > 0 {
+            self.places.taken.remove(&id);
+            self.places.vacant.push(slot as u32);
+        }
         self.turns.remove(slot as u32);
         if consumer.is_rival
             && let Some(earliest) = self.slots.iter().flatten().min_by_key(|consumer| consumer.serial)
@@ -190,7 +221,7 @@ impl Consumers {
             && consumer.serial == charge.serial
         {
             consumer.unacked -= 1;
-            consumer.unacked_bytes -= charge.bytes as usize;
+            consumer.unacked_bytes -= charge.bytes;
             self.line_up(charge.slot as usize, local);
         }
     }
@@ -231,7 +262,7 @@ impl Consumers {
                 Offer::Settled => Some(Dealt::Settled),
                 Offer::Unacked => {
                     consumer.unacked += 1;
-                    consumer.unacked_bytes += bytes;
+                    consumer.unacked_bytes += bytes as u32;
                     Some(Dealt::Unacked(Charge { slot, serial: consumer.serial, bytes: bytes as u32 }))
                 }
                 Offer::Full => {
