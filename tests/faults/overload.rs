@@ -9,7 +9,7 @@ use crate::at_two_sizes;
 use crate::disk::{BODY_BYTES, fill_until_blocked};
 use crate::rig::amqp::{Amqp, Tuning, method};
 use crate::rig::link::{Link, allowed_crowd};
-use crate::rig::mqtt::{DISCONNECT, Mqtt, PINGREQ, hello, message};
+use crate::rig::mqtt::{DISCONNECT, Mqtt, PINGREQ, encode, hello, message};
 use crate::rig::router::{Launch, Router};
 use crate::rig::{KIB, MIB, eventually, heavy_turn, numbered};
 
@@ -185,4 +185,29 @@ fn running_out_of_descriptors_refuses_newcomers_and_harms_nothing_else() {
     drop((crowd, idle_operators));
     eventually("descriptors to be given back", || router.descriptors() < LIMIT / 2);
     expect_flood(&mut Mqtt::kept(&router, "uplink"), count);
+}
+
+#[test]
+fn a_fleet_that_uploads_all_at_once_takes_turns() {
+    const DEVICES: usize = 24;
+    const BYTES: usize = 8 * MIB;
+    let _turn = heavy_turn();
+    let router = with_little_memory().flag("shards", "1").start();
+    let mut bystander = Mqtt::clean(&router, "bystander");
+    let packet = encode(|out| message("logs", vec![7; BYTES]).write(out));
+    let (most, end) = packet.split_at(packet.len() - 1);
+
+    std::thread::scope(|scope| {
+        for n in 0..DEVICES {
+            let mut device = Mqtt::clean(&router, &format!("device-{n}"));
+            scope.spawn(move || {
+                device.link.send(most);
+                std::thread::sleep(Duration::from_millis(200));
+                device.link.send(end);
+                device.expect_puback(1);
+            });
+        }
+        bystander.publish("status", vec![7; MIB / 2]);
+    });
+    expect_within_memory_limit(&router);
 }

@@ -66,6 +66,11 @@ impl Settings {
         self.memory_limit_bytes / 16 / usize::from(self.shards)
     }
 
+    /// Each shard's very large packets that are still arriving.
+    pub fn upload_budget_bytes(&self) -> usize {
+        self.memory_limit_bytes / 4 / usize::from(self.shards)
+    }
+
     /// What one shard may have on its way to the disk, or along one lane, before it holds the publishers.
     pub fn transit_budget_bytes(&self) -> usize {
         (self.memory_limit_bytes / 32 / usize::from(self.shards).pow(2)).clamp(256 << 10, 8 << 20)

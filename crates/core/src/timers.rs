@@ -17,6 +17,8 @@ pub enum Timer {
     Session(u32),
     /// A message or the queue itself may have expired, or the queue has memory to give back.
     Queue(QueueKey),
+    /// Large packets are waiting for their turn, and those that have it may have stalled.
+    Uploads,
     /// The disk is near its limit, and holds need a review.
     Space,
     /// A retained message may have expired.

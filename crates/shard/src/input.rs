@@ -6,6 +6,7 @@ use bytes::Bytes;
 use corelane_core::{CloseReason, Flow, Skim, Token, Topology};
 
 use crate::output::Action;
+use crate::uploads::{UploadStage, is_upload};
 use crate::world::{Connection, Phase, World};
 
 /// The input that may wait before the socket is no longer read.
@@ -94,8 +95,9 @@ impl World {
 
     /// The start of a large packet, with room for more of it.
     pub fn large_packet(&mut self, token: Token) -> Option<&mut Vec<u8>> {
-        let Connection { input, phase, .. } = &self.connections[token as usize];
-        let is_gathering = input.needs >= LARGE_PACKET_BYTES && input.stash.len() < input.needs;
+        let Connection { input, phase, upload, .. } = &self.connections[token as usize];
+        let is_gathering =
+            input.needs >= LARGE_PACKET_BYTES && input.stash.len() < input.needs && *upload != UploadStage::Waiting;
         (is_gathering && *phase == Phase::Placed && self.may_read(token)).then(|| self.input(token).make_room(1))
     }
 
@@ -153,6 +155,7 @@ impl World {
     fn read_whole_stash(&mut self, token: Token, topology: &Topology) -> usize {
         let Input { stash, needs, .. } = self.input(token);
         let (mut stash, needs) = (take(stash), *needs);
+        self.end_upload(token);
         if needs >= LARGE_PACKET_BYTES && stash.capacity() <= needs + needs / 4 {
             let packet = Bytes::from(stash);
             let mut rest = &packet[..];
@@ -186,10 +189,16 @@ impl World {
             self.input(token).stash.clear();
         }
         self.charge_login(token);
+        match &self.connections[token as usize] {
+            Connection { input, phase: Phase::Placed, .. } if is_upload(input.needs, input.stash.len()) => {
+                self.begin_upload(token, input.needs);
+            }
+            _ => self.end_upload(token),
+        }
         let may_read = self.may_read(token);
         let connection = &mut self.connections[token as usize];
         let input = &mut connection.input;
-        let must_pause = input.stash.len() >= STASH_BYTES && !may_read;
+        let must_pause = (input.stash.len() >= STASH_BYTES && !may_read) || connection.upload == UploadStage::Waiting;
         if must_pause != connection.is_paused && connection.phase != Phase::Lost {
             connection.is_paused = must_pause;
             self.actions.push_back(if must_pause { Action::Pause(token) } else { Action::Resume(token) });

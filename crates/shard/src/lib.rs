@@ -12,6 +12,7 @@ mod report;
 mod restore;
 pub mod routes;
 pub mod survey;
+mod uploads;
 mod world;
 
 use std::sync::Arc;

@@ -12,6 +12,7 @@ use corelane_mqtt::Mqtt;
 use crate::input::Input;
 use crate::output::{Action, Output};
 use crate::routes::Errands;
+use crate::uploads::{UploadStage, Uploads};
 use crate::{Mail, Parcel};
 
 /// How long a closing connection may take to send its last bytes, or a lost one to have its last packets read.
@@ -37,6 +38,7 @@ pub(crate) struct Connection {
     pub phase: Phase,
     /// The driver has been asked not to read it.
     pub is_paused: bool,
+    pub upload: UploadStage,
     /// When it was last heard from. Until it has logged in, when it was opened; once it is ending, when that began.
     pub since: Millis,
     pub received_bytes: u64,
@@ -57,6 +59,7 @@ pub(crate) struct World {
     pub spare_stashes: Vec<Vec<u8>>,
     /// The unread input of connections that have not logged in.
     pub login_bytes: usize,
+    pub uploads: Uploads,
     pub is_stopping: bool,
     pub errands: Errands,
     /// Empty between uses, and kept for its memory.
@@ -74,6 +77,7 @@ impl World {
             gated: Vec::new(),
             spare_stashes: Vec::new(),
             login_bytes: 0,
+            uploads: Uploads::default(),
             is_stopping: false,
             errands: Errands::default(),
             tokens: Vec::new(),
@@ -148,6 +152,7 @@ impl World {
         }
         self.with_frontend(token, topology, |frontend, cx| frontend.handle_closed(token, cx));
         self.part_from_driver(token);
+        self.end_upload(token);
         let unread = self.take_unread(token);
         let opened_at = std::mem::take(&mut self.connections[token as usize]).since;
         let local = &mut self.hub.local;
@@ -257,6 +262,7 @@ impl World {
             }
             Timer::Session(index) => self.with_mqtt(topology, |mqtt, cx| mqtt.handle_session_timer(index, cx)),
             Timer::Queue(key) => self.hub.handle_queue_timer(key),
+            Timer::Uploads => self.review_uploads(topology),
             Timer::Space => self.hub.review_space(),
             Timer::Retained => self.hub.expire_retained(),
             Timer::Sys => self.with_mqtt(topology, Mqtt::handle_sys_timer),

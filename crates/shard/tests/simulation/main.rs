@@ -12,3 +12,4 @@ mod retained;
 mod seeds;
 mod sessions;
 mod traffic;
+mod uploads;

@@ -10,6 +10,7 @@ fn end_of_frame(journal: &[u8], seq: u64) -> usize {
     journal.windows(100).position(|bytes| bytes == record(seq)).unwrap() + 100 + PLACE_BYTES
 }
 
+/// D2.
 #[test]
 fn a_torn_tail_loses_no_whole_batch() {
     let mut first_run = Rig::new();
