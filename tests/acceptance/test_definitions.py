@@ -21,6 +21,7 @@ def binding(source, destination, vhost):
     return {**ends, "vhost": vhost, "routing_key": "#", "arguments": {}}
 
 
+# P1
 def test_a_real_export_imports_twice_and_its_passwords_work(amqp, api):
     document, vhost, users = load_definitions(api, EXPORTED)
     api.post("definitions", **document)
@@ -31,6 +32,7 @@ def test_a_real_export_imports_twice_and_its_passwords_work(amqp, api):
         amqp.connect(user, PASSWORD, vhost)
 
 
+# P1
 def test_a_broken_file_is_reported_entry_by_entry_and_changes_nothing(api):
     document, vhost, _ = load_definitions(api, EXPORTED)
     before = api.get("definitions")

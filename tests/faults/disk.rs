@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-use mqttbytes::v4::{Packet, Publish};
+use mqttbytes::v4::{ConnAck, ConnectReturnCode, Packet, Publish};
 
 use crate::at_two_sizes;
 use crate::rig::amqp::{Amqp, method, table};
-use crate::rig::mqtt::{Mqtt, message};
-use crate::rig::router::Launch;
+use crate::rig::link::Link;
+use crate::rig::mqtt::{Mqtt, hello, message};
+use crate::rig::router::{Launch, Router};
 use crate::rig::{KIB, MIB, eventually, heavy_turn, numbered};
 
 pub const BODY_BYTES: usize = 16 * KIB;
@@ -135,6 +136,37 @@ fn a_damaged_message_file_is_reported_and_costs_only_its_own_messages() {
 #[test]
 fn a_damaged_copy_of_the_manifest_or_the_definitions_costs_nothing() {
     ["manifest", "keys-"].into_iter().for_each(|prefix| with_damaged_file(prefix, |lost| lost == 0));
+}
+
+// D4
+#[test]
+fn after_damage_to_the_users_only_this_machine_logs_in_until_an_operator_has_looked() {
+    let launch = Launch::new();
+    let router = launch.start();
+    router.command("user add gateway").input("secret\n").succeeds();
+    router.command("permission set gateway --configure .* --write .* --read .*").succeeds();
+    router.stop();
+    for file in launch.files().iter().filter(|file| file.file_name().unwrap().to_str().unwrap().starts_with("manifest"))
+    {
+        Damage::Zeroed.inflict(file);
+    }
+    // A page from another origin counts as another machine.
+    let lets_in = |router: &Router, origin| {
+        let mut connect = hello("gateway");
+        connect.set_login("gateway", "secret");
+        let reply = Mqtt::greet(Link::tcp(router.address("WS")).websocket(origin), &connect).reply();
+        reply == Some(Packet::ConnAck(ConnAck::new(ConnectReturnCode::Success, false)))
+    };
+    let elsewhere = Some("https://plant.example");
+
+    let router = launch.start();
+    router.expect_log("only this machine may log in");
+    assert!(lets_in(&router, None) && !lets_in(&router, elsewhere));
+    router.stop();
+    let router = launch.start();
+    assert!(!lets_in(&router, elsewhere), "a restart is no check");
+    router.command("user add auditor").input("secret\n").succeeds();
+    assert!(lets_in(&router, elsewhere));
 }
 
 // D5

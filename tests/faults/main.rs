@@ -14,6 +14,7 @@ mod queues;
 mod retained;
 mod rig;
 mod sessions;
+mod soak;
 mod transports;
 
 /// Runs a story at a small size in `cargo test`, and at its full size with `--ignored`. One runs at a time.

@@ -257,6 +257,7 @@ def test_a_fault_under_load_loses_nothing_either_way(routers, far, proxies, faul
     assert router.route("up")["parked"] == 0
 
 
+# P4
 @pytest.mark.parametrize("keepalive", ["1s", "60s"])
 def test_a_stall_in_the_middle_of_a_backlog_ends_with_no_new_traffic(routers, far, proxies, keepalive):
     proxy = proxies(far.port())
