@@ -8,6 +8,10 @@ use serde_json::{Map, Value};
 
 pub type Object = Map<String, Value>;
 
+/// serde_json takes this key for an instruction, and a client may choose it for a header or an argument.
+/// So in JSON it has a space after it, and one more if it had some.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
 pub fn text(name: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(name)
 }
@@ -32,7 +36,16 @@ pub fn excerpt_as_text(start: &[u8], whole_bytes: usize) -> (String, &'static st
 
 /// Shows a table that the router has checked.
 pub fn table_to_json(raw: &[u8]) -> Value {
-    Table::from_validated(raw).iter().map(|(name, field)| (text(name), field_to_json(field))).collect()
+    Table::from_validated(raw).iter().map(|(name, field)| (name_to_key(name), field_to_json(field))).collect()
+}
+
+fn name_to_key(name: &[u8]) -> Cow<'_, str> {
+    let name = text(name);
+    if name.trim_end_matches(' ') == RESERVED_KEY { name + " " } else { name }
+}
+
+fn key_to_name(key: &str) -> &str {
+    key.strip_suffix(' ').filter(|name| name.trim_end_matches(' ') == RESERVED_KEY).unwrap_or(key)
 }
 
 fn field_to_json(field: Field<'_>) -> Value {
@@ -54,7 +67,7 @@ fn field_to_json(field: Field<'_>) -> Value {
 
 /// The raw table, sorted by name.
 pub fn json_to_table(object: &Object) -> Result<Vec<u8>, String> {
-    let mut fields: Vec<_> = object.iter().collect();
+    let mut fields: Vec<_> = object.iter().map(|(key, value)| (key_to_name(key), value)).collect();
     fields.sort_by_key(|&(name, _)| name);
     let mut raw = Vec::new();
     for (name, value) in fields {

@@ -20,9 +20,6 @@ use crate::view::Tone;
 
 /// Above the largest answer that the API gives, which is a `get` of 32 MiB with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 320 << 20;
-/// serde_json takes a key that ends like this for an instruction, and a client may choose it for a header or argument.
-const RESERVED_KEY: &str = r#"::private::RawValue":"#;
-const DEFUSED_KEY: &str = r#"::private::RawValue ":"#;
 
 /// Every page takes one, as its first extractor.
 #[derive(Clone)]
@@ -131,10 +128,7 @@ pub fn request(method: Method, address: &Address) -> http::request::Builder {
 
 pub async fn read<T: DeserializeOwned>(response: Response) -> Answer<T> {
     let bytes = body::to_bytes(response.into_body(), MAX_ANSWER_BYTES).await.map_err(Failure::internal)?;
-    let mut json = if bytes.is_empty() { "null".into() } else { String::from_utf8_lossy(&bytes) };
-    if json.contains(RESERVED_KEY) {
-        json = json.replace(RESERVED_KEY, DEFUSED_KEY).into();
-    }
+    let json = if bytes.is_empty() { "null".into() } else { String::from_utf8_lossy(&bytes) };
     serde_json::from_str(&json)
         .map_err(|error| Failure::internal(format!("The console cannot read the API's answer: {error}")))
 }
