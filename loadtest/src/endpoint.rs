@@ -106,7 +106,7 @@ mod tests {
     fn an_unusable_url_says_what_to_change() {
         for (address, advice) in [
             ("amqp://127.0.0.1", "mqtt, mqtts, ws, wss"),
-            ("mqtts://127.0.0.1", "--tls-ca"),
+            ("mqtts://127.0.0.1", "--ca-cert"),
             ("mqtt://me:secret@127.0.0.1", "--username"),
             ("mqtt://127.0.0.1/plant?token=secret", "--vhost"),
             ("mqtt://127.0.0.1:99999", "65535"),

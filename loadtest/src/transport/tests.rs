@@ -52,8 +52,8 @@ fn echo(scheme: &'static str, shows_certificate: bool, payload: &[u8]) -> Result
     });
 
     let file = file.display();
-    let identity = if shows_certificate { format!("--tls-cert {file} --tls-key {file}") } else { String::new() };
-    let args = parse(&format!("--mqtt {scheme}://{address} --tls-ca {file} {identity}"));
+    let identity = if shows_certificate { format!("--client-cert {file} --client-key {file}") } else { String::new() };
+    let args = parse(&format!("--mqtt {scheme}://{address} --ca-cert {file} {identity}"));
     let broker =
         args.broker(&args.contenders().unwrap()[0], &args.workloads().unwrap()[0], &Interrupt::default()).unwrap();
     let mut connection = Connection::open(&broker.mqtt, &broker)?;
@@ -92,5 +92,5 @@ fn every_scheme_carries_small_and_large_payloads() {
 #[test]
 fn a_missing_client_certificate_names_its_flag() {
     let message = echo("mqtts", false, b"x").unwrap_err().to_string();
-    assert!(message.contains("--tls-cert"), "{message}");
+    assert!(message.contains("--client-cert"), "{message}");
 }

@@ -18,13 +18,13 @@ use crate::error::Error;
 pub struct TlsArgs {
     /// The CA that issued the broker's certificate, as PEM
     #[arg(long, value_name = "FILE", requires = "address")]
-    tls_ca: Option<PathBuf>,
+    ca_cert: Option<PathBuf>,
     /// A client certificate, as PEM
-    #[arg(long, value_name = "FILE", requires_all = ["tls_ca", "tls_key"])]
-    tls_cert: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires_all = ["ca_cert", "client_key"])]
+    client_cert: Option<PathBuf>,
     /// That certificate's key, as PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "client_cert")]
+    client_key: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -42,14 +42,15 @@ impl TlsArgs {
     /// `unusable` blames the address.
     pub fn target(&self, host: &str, unusable: impl Fn(&str) -> Error) -> Result<TlsTarget, Error> {
         let name = host.to_owned().try_into().map_err(|_| unusable("no certificate could name its host"))?;
-        let ca = self.tls_ca.as_deref().ok_or_else(|| unusable("TLS needs the broker's CA (give it with --tls-ca)"))?;
+        let ca =
+            self.ca_cert.as_deref().ok_or_else(|| unusable("TLS needs the broker's CA (give it with --ca-cert)"))?;
         let mut roots = RootCertStore::empty();
         certificates(ca)?.into_iter().try_for_each(|root| roots.add(root)).map_err(blame(ca))?;
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has cipher suites for both versions")
             .with_root_certificates(roots);
-        let config = match self.tls_cert.as_deref().zip(self.tls_key.as_deref()) {
+        let config = match self.client_cert.as_deref().zip(self.client_key.as_deref()) {
             Some((chain, key)) => builder
                 .with_client_auth_cert(certificates(chain)?, PrivateKeyDer::from_pem_file(key).map_err(blame(key))?)
                 .map_err(blame(chain))?,
@@ -117,8 +118,8 @@ fn blame<E: Display>(path: &Path) -> impl Fn(E) -> Error {
 
 fn explain(error: rustls::Error) -> io::Error {
     let advice = match error {
-        rustls::Error::InvalidCertificate(_) => " (check --tls-ca, and the host in the address)",
-        rustls::Error::AlertReceived(AlertDescription::CertificateRequired) => " (give --tls-cert and --tls-key)",
+        rustls::Error::InvalidCertificate(_) => " (check --ca-cert, and the host in the address)",
+        rustls::Error::AlertReceived(AlertDescription::CertificateRequired) => " (give --client-cert and --client-key)",
         rustls::Error::InvalidMessage(_) => " (does this port speak TLS?)",
         _ => "",
     };
