@@ -1,7 +1,7 @@
 //! corelane's matcher beside two others. See the README of the benchmarks.
 
 mod matchers;
-#[path = "../../plant.rs"]
+#[path = "../../../crates/matcher/benches/matcher/plant.rs"]
 mod plant;
 
 use matchers::{Corelane, Matcher, Quill, Rmqtt};
