@@ -2,10 +2,11 @@
 
 use std::io::{BufRead, BufReader};
 
+use amq_protocol::types::AMQPValue;
 use mqttbytes::QoS;
 use serde_json::{Value, json};
 
-use crate::rig::amqp::Amqp;
+use crate::rig::amqp::{Amqp, method, table};
 use crate::rig::authority::Authority;
 use crate::rig::command::corelane;
 use crate::rig::mqtt::{Mqtt, hello};
@@ -155,6 +156,8 @@ fn an_administrator_frees_a_client_id() {
     Mqtt::leave_session(&router, "line/7", "site/#");
     router.command("user add ann secret --tags monitoring").succeeds();
     router.command("ctl set_permissions ann .* .* .*").succeeds();
+    assert_eq!(column(router.command("session list -p /").json(), "client_id"), json!(["line/7"]));
+    assert!(router.command("session list").succeeds().contains("offline"));
     router.command("session delete line/7 -u ann --password secret").fails_with(4);
     router.command("session delete line/7 --vhost /").succeeds();
     router.command("session delete line/7").fails_with(5);
@@ -173,6 +176,29 @@ fn definitions_move_from_one_router_to_another() {
     new.command("definitions import -").input(export).succeeds();
     new.command("status -u ann --password secret").succeeds();
     assert_eq!(column(new.command("queue list").json(), "name"), json!(["jobs"]));
+}
+
+#[test]
+fn an_import_into_one_virtual_host_names_what_differs() {
+    let router = Router::start();
+    let file = json!({ "queues": [{ "name": "jobs", "durable": true, "arguments": { "x-queue-type": "quorum" } }] });
+    let (_, note) = router.command("definitions import - -p /").input(file.to_string()).exits_with(0);
+    assert!(note.starts_with("differs: queues[0] \"jobs\""), "{note}");
+}
+
+#[test]
+fn a_key_that_the_json_library_reserves_is_listed_exported_and_imported() {
+    let (old, new) = (Router::start(), Router::start());
+    let reserved = || table([("$serde_json::private::RawValue", AMQPValue::LongLongInt(1))]);
+    let (queue, exchange) = ("jobs".into(), "amq.headers".into());
+    let mut backend = Amqp::connect(&old);
+    backend.declare("jobs", reserved());
+    backend.call(method!(Queue, queue::Bind { queue, exchange, arguments: reserved(), ..Default::default() }));
+    assert_eq!(column(old.command("queue list").json(), "name"), json!(["jobs"]));
+
+    let export = old.command("definitions export").succeeds();
+    new.command("definitions import -").input(&export).succeeds();
+    assert_eq!(new.command("definitions export").succeeds(), export);
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Settings from a file, the environment and flags; reloading them; and the log.
 
 use std::fs;
+use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::rig::PATIENCE;
 use crate::rig::amqp::Amqp;
 use crate::rig::command::corelane;
 use crate::rig::router::Launch;
@@ -135,6 +137,23 @@ fn sighup_applies_what_it_can_and_names_the_rest() {
     router.signal(Signal::HUP);
     router.expect_log("keeping the old definitions");
     assert_eq!(client.ready_count("jobs"), 0);
+}
+
+#[test]
+fn systemd_hears_when_the_router_is_ready() {
+    // A socket's path must be short.
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("notify");
+    let systemd = UnixDatagram::bind(&path).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut router = corelane("serve --shards 1 --mqtt 0 --amqp 0 --ws off --http off --data-dir")
+        .arg(directory.path().join("data"))
+        .env("NOTIFY_SOCKET", path)
+        .spawn();
+    let mut message = [0; 64];
+    let heard = systemd.recv(&mut message);
+    router.kill().and_then(|()| router.wait()).unwrap();
+    assert_eq!(&message[..heard.unwrap()], b"READY=1\n");
 }
 
 #[test]

@@ -7,17 +7,19 @@ mod definitions;
 mod inspect;
 mod login;
 mod output;
+mod pairs;
 mod permissions;
 mod queues;
 mod routing;
 mod sessions;
+mod tls;
+mod url;
 mod users;
 mod vhosts;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-pub use client::Failure;
 use client::{Client, ClientOptions};
 pub use output::{Output, escape, print_line, print_table};
 
@@ -37,7 +39,7 @@ pub enum RemoteCommand {
     Vhost(Remote<Group<vhosts::VhostCommand>>),
     /// List, declare, bind, read, fill, purge and delete queues
     Queue(Remote<queues::Queues>),
-    /// End an MQTT session
+    /// List and end MQTT sessions
     Session(Remote<Group<sessions::SessionCommand>>),
     /// Show or discard what remote control has changed
     Overlay(Remote<Group<routing::OverlayCommand>>),

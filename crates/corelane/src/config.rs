@@ -15,6 +15,7 @@ use clap::{Arg, ArgMatches, Args, CommandFactory, FromArgMatches};
 
 pub use self::routing::Routing;
 use crate::Command;
+use crate::input::read_text;
 use crate::options::ServeOptions;
 
 const CONFIG: &str = "config";
@@ -52,7 +53,7 @@ pub fn read() -> Result<Invocation> {
     if let Some(given) = of_router(&partial)
         && let Some(path) = given.get_one::<PathBuf>(CONFIG)
     {
-        routing = Routing { path: path.clone(), text: file::read(path)? };
+        routing = Routing { path: path.clone(), text: read_text(path)? };
         for entry in file::parse(&routing.text, path, &settings())? {
             if matches!(given.value_source(&entry.name), None | Some(ValueSource::DefaultValue)) {
                 arguments.extend(entry.flags);

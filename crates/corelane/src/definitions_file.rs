@@ -9,13 +9,12 @@ use corelane_io::Operator;
 
 pub struct DefinitionsFile {
     path: PathBuf,
-    pub bytes: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
 impl DefinitionsFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
-        Ok(Self { path: path.into(), bytes })
+        Ok(Self { path: path.into(), bytes: crate::input::read_file(path)? })
     }
 
     pub fn check(&self, settings: &Settings) -> Report {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, FromArgMatches};
 
@@ -41,7 +41,7 @@ impl FirstUserOptions {
 }
 
 fn read_line(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+    let text = crate::input::read_text(path)?;
     match text.trim_start_matches('\u{FEFF}').trim_end_matches(['\r', '\n']) {
         line if line.is_empty() || line.contains('\n') => {
             bail!("{} must hold one line: the first user's name, or its password", path.display())

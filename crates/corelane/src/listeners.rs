@@ -37,7 +37,7 @@ pub struct ListenerOptions {
     /// MQTT over WebSocket over TLS [default with a certificate: 15676, if it is free]
     #[arg(long, env = "CORELANE_WSS", value_name = "ADDR", value_parser = parse_address)]
     wss: Option<Address>,
-    /// The management API over TLS [default with a certificate: 15671, if it is free]
+    /// The web console, the management API and /metrics over TLS [default with a certificate: 15671, if it is free]
     #[arg(long, env = "CORELANE_HTTPS", value_name = "ADDR", value_parser = parse_address)]
     https: Option<Address>,
     /// The server's certificate, then its intermediates, in PEM; read again when it changes

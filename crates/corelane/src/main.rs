@@ -4,7 +4,9 @@ mod check;
 mod commands;
 mod config;
 mod definitions_file;
+mod failure;
 mod first_user;
+mod input;
 mod listeners;
 mod logging;
 mod options;
@@ -18,13 +20,11 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
-use crate::commands::{Failure, RemoteCommand, escape};
+use crate::commands::{RemoteCommand, escape};
 use crate::config::Invocation;
 
 #[global_allocator]
 static ALLOCATOR: corelane_io::Allocator = corelane_io::Allocator;
-
-const BAD_USAGE: u8 = 2;
 
 /// A message router that joins MQTT and AMQP 0-9-1.
 #[derive(Parser)]
@@ -44,12 +44,11 @@ enum Command {
 
 fn main() -> ExitCode {
     config::read().and_then(run).unwrap_or_else(|error| {
-        let usage = error.downcast_ref::<clap::Error>();
-        if let Some(help) = usage.filter(|error| is_help(error)) {
+        if let Some(help) = error.downcast_ref().filter(|error| is_help(error)) {
             help.exit()
         }
-        eprintln!("corelane: {}", escape(&describe(&error)));
-        ExitCode::from(usage.map(|_| BAD_USAGE).or(error.downcast_ref().map(Failure::exit_code)).unwrap_or(1))
+        eprintln!("corelane: {}", escape(&failure::describe(&error)));
+        failure::exit_code(&error)
     })
 }
 
@@ -72,14 +71,4 @@ fn run(Invocation { command, values, routing }: Invocation) -> Result<ExitCode> 
 
 fn is_help(error: &clap::Error) -> bool {
     !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
-}
-
-/// In one line: of the parser's report, only the message and its hints.
-fn describe(error: &anyhow::Error) -> String {
-    let text = error.to_string();
-    let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let parts: Vec<_> =
-        lines.map(|line| line.trim().trim_start_matches("error: ")).filter(|line| !line.is_empty()).collect();
-    let advice = if error.is::<clap::Error>() { " (see --help)" } else { "" };
-    format!("{}{advice}", parts.join("; ").replace(":; ", ": "))
 }

@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use corelane_core::Settings;
 use corelane_core::access::Password;
 use corelane_io::Driver;
+use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::first_user::FirstUserOptions;
 use crate::listeners::ListenerOptions;
 use crate::logging;
 
+const MOST_SHARDS: u16 = 1024;
 const LEAST_MEMORY: ByteSize = ByteSize::mib(32);
 const LEAST_DISK: ByteSize = ByteSize::mib(16);
 /// The most that an MQTT packet can carry, with room for its topic and properties.
@@ -30,7 +32,7 @@ pub struct ServeOptions {
     #[arg(long, env = "CORELANE_DATA_DIR", value_name = "DIR", default_value = "./corelane-data")]
     pub data_dir: PathBuf,
     /// Threads that route messages [default: one for each CPU that the process may use]
-    #[arg(long, env = "CORELANE_SHARDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, env = "CORELANE_SHARDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_SHARDS.into()))]
     shards: Option<u16>,
     /// How sockets are driven: auto, uring, epoll or glommio
     #[arg(long, env = "CORELANE_IO", value_name = "DRIVER", default_value = "auto", value_parser = parse_driver)]
@@ -91,8 +93,8 @@ struct MqttOptions {
     #[arg(long, env = "CORELANE_MQTT_MAX_SESSION_EXPIRY", value_name = "TIME", value_parser = parse_duration)]
     mqtt_max_session_expiry: Option<Duration>,
     /// The backlog past which a subscriber misses QoS 0 messages
-    #[arg(long, env = "CORELANE_MQTT_QOS0_BACKLOG", value_name = "SIZE", default_value = "1GiB", value_parser = parse_any_size)]
-    mqtt_qos0_backlog: ByteSize,
+    #[arg(long, env = "CORELANE_MQTT_QOS0_BACKLOG_LIMIT", value_name = "SIZE", default_value = "1GiB", value_parser = parse_any_size)]
+    mqtt_qos0_backlog_limit: ByteSize,
     /// How often $SYS topics are refreshed while a client subscribes to them
     #[arg(long, env = "CORELANE_MQTT_SYS_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     mqtt_sys_interval: Duration,
@@ -101,17 +103,17 @@ struct MqttOptions {
 impl ServeOptions {
     pub fn settings(&self) -> Result<Settings> {
         let (limits, mqtt) = (&self.limits, &self.mqtt);
-        let memory_limit = limits.memory_limit.unwrap_or_else(default_memory_limit);
+        let memory_limit = limits.memory_limit.map_or_else(default_memory_limit, Ok)?;
         let first_user = self.first_user.credentials()?;
         Ok(Settings {
-            shards: self.shards.unwrap_or_else(|| corelane_io::default_shard_count().min(1024) as u16),
+            shards: self.shards.unwrap_or_else(|| corelane_io::default_shard_count().min(MOST_SHARDS.into()) as u16),
             memory_limit_bytes: memory_limit.as_u64().try_into().unwrap_or(usize::MAX),
             max_message_bytes: limits.max_message_size.as_u64() as usize,
             max_topic_levels: limits.max_topic_levels.into(),
             login_timeout_ms: limits.login_timeout.as_millis() as u64,
             max_login_bytes: limits.max_login_size.as_u64() as usize,
             consumer_timeout_ms: limits.consumer_timeout.as_millis() as u64,
-            qos0_backlog_bytes: mqtt.mqtt_qos0_backlog.as_u64(),
+            qos0_backlog_bytes: mqtt.mqtt_qos0_backlog_limit.as_u64(),
             max_session_expiry_s: mqtt.mqtt_max_session_expiry.map(|expiry| expiry.as_secs() as u32),
             default_backlog_bytes: limits.default_backlog_limit.map(|limit| limit.as_u64()),
             mqtt_exchange: mqtt.mqtt_exchange.clone(),
@@ -123,11 +125,19 @@ impl ServeOptions {
     }
 }
 
-fn default_memory_limit() -> ByteSize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    ByteSize(total / 5 * 2).max(LEAST_MEMORY)
+fn default_memory_limit() -> Result<ByteSize> {
+    let total = usable_memory_bytes()
+        .map_err(|cause| anyhow!("cannot tell how much memory there is: {cause} (give --memory-limit)"))?;
+    Ok(ByteSize(total / 5 * 2).max(LEAST_MEMORY))
+}
+
+/// A service's limit is on its own cgroup or one above it, which the system's figures leave out.
+fn usable_memory_bytes() -> Result<u64, sysinfo::Error> {
+    let (mut system, pid) = (System::new()?, sysinfo::get_current_pid()?);
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    let limits = system.process(pid).and_then(Process::cgroup_limits).or_else(|| system.cgroup_limits());
+    Ok(limits.map_or(system.total_memory(), |limits| limits.total_memory))
 }
 
 /// With no driver, the best that works.

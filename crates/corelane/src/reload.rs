@@ -60,7 +60,7 @@ pub struct Reloadable<'a> {
 impl Reloadable<'_> {
     pub fn serve_until_stopped(self, orders: Orders) {
         while let Ok(Order::Reload(reply)) = orders.receiver.recv() {
-            let outcome = self.reload().map_err(|error| crate::describe(&error));
+            let outcome = self.reload().map_err(|error| crate::failure::describe(&error));
             if let Err(cause) = &outcome {
                 tracing::error!("keeping the old settings: {cause}");
             }

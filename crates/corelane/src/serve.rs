@@ -51,6 +51,9 @@ pub fn run(options: &ServeOptions, values: Values, routing: &Routing) -> Result<
     log.flush();
     // The router serves whether or not anyone reads this.
     _ = writeln!(std::io::stdout(), "{}ready", banner(options, &opened, &router)?);
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that the router is ready: {error}");
+    }
 
     certificates.iter().cloned().for_each(watch_certificates);
     let reloadable =

@@ -6,13 +6,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use corelane_admin::definitions::{Verdict, users_needing_new_password};
+use corelane_admin::definitions::users_needing_new_password;
 use ureq::http::Method;
 
 use super::Action;
 use super::client::{Client, Route};
-use super::output::{Output, escape, print_raw};
-use crate::definitions_file::DefinitionsFile;
+use super::output::{Output, escape, items, plain, print_raw};
+use crate::input::{read_file, read_standard_input};
 
 #[derive(clap::Subcommand)]
 pub enum DefinitionsCommand {
@@ -36,23 +36,21 @@ pub enum DefinitionsCommand {
 
 impl Action for DefinitionsCommand {
     fn run(self, client: &Client, output: Output) -> Result<()> {
-        let route = |vhost: Option<String>, purpose| {
-            Route::new(&Vec::from_iter(["definitions"].into_iter().chain(vhost.as_deref())), purpose)
-        };
         match self {
-            Self::Import { file: path, vhost } => {
-                let file = DefinitionsFile::read(if path == Path::new("-") { "/dev/stdin".as_ref() } else { &path })?;
-                let differences = file
-                    .check(&Default::default())
-                    .findings
-                    .into_iter()
-                    .filter(|finding| finding.verdict == Verdict::Differs);
-                client.call(Method::POST, &route(vhost, "import the definitions"), file.bytes)?;
-                differences.for_each(|finding| eprintln!("{}", escape(&finding.to_string())));
+            Self::Import { file, vhost } => {
+                let file = if file == Path::new("-") { read_standard_input()? } else { read_file(&file)? };
+                let route = |path| Route::new(path, "import the definitions").within(vhost.as_deref());
+                // An import's own answer has no body, as in RabbitMQ.
+                let report = client.call(Method::POST, &route(&["corelane", "check-definitions"]), file.clone())?;
+                client.call(Method::POST, &route(&["definitions"]), file)?;
+                for finding in items(&report["findings"]) {
+                    eprintln!("{}", escape(&["verdict", "entry", "reason"].map(|key| plain(&finding[key])).join(": ")));
+                }
                 output.confirm("imported the definitions")
             }
             Self::Export { file, vhost } => {
-                let export = client.get(&route(vhost, "export the definitions"))?;
+                let export =
+                    client.get(&Route::new(&["definitions"], "export the definitions").within(vhost.as_deref()))?;
                 let text = format!("{export:#}");
                 match file.filter(|path| path != Path::new("-")) {
                     Some(path) => {

@@ -10,8 +10,9 @@ use serde_json::{Map, Value, json};
 
 use super::client::{Client, Route};
 use super::output::{Output, items, payload, plain, print_line, print_table};
-use super::queues::{parse_pair, typed};
+use super::pairs::{parse_pair, typed};
 use super::{Action, routing};
+use crate::input::read_file;
 
 #[derive(clap::Args)]
 pub struct Status {}
@@ -110,7 +111,7 @@ impl Action for Explain {
 
 fn read_payload(given: String) -> Result<Vec<u8>> {
     let Some(path) = given.strip_prefix('@') else { return Ok(given.into()) };
-    std::fs::read(path).map_err(|cause| anyhow!("cannot read {path}: {cause} (after @, --payload names a file)"))
+    read_file(path.as_ref()).map_err(|error| anyhow!("{error} (after @, --payload names a file)"))
 }
 
 fn print_explanation(explanation: &Value) -> Result<()> {

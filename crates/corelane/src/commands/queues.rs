@@ -1,14 +1,14 @@
 //! `corelane queue`
 
-use std::io::Read;
-
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::client::{Client, Route};
 use super::output::{Output, items, payload, plain, print_line, print_table};
+use super::pairs::{parse_pair, typed};
 use super::{Action, VhostOption};
+use crate::input::read_standard_input;
 
 const PERSISTENT: u8 = 2;
 
@@ -100,9 +100,9 @@ impl Action for Queues {
         };
         match self.command {
             QueueCommand::List => {
-                let path: Vec<_> = ["queues"].into_iter().chain(self.vhost.vhost.as_deref()).collect();
+                let route = Route::new(&["queues"], "list queues").within(self.vhost.vhost.as_deref());
                 let fields = ["vhost", "name", "durable", "messages_ready", "messages_unacknowledged", "consumers"];
-                output.list(&client.get(&Route::new(&path, "list queues"))?, &fields)
+                output.list(&client.get(&route)?, &fields)
             }
             QueueCommand::Declare { name, transient, auto_delete, arguments } => {
                 let queue =
@@ -126,7 +126,7 @@ impl Action for Queues {
                 let message = json!({
                     "routing_key": routing_key,
                     "properties": message_properties(properties, headers),
-                    "payload": BASE64_STANDARD.encode(read_payload(payload)?),
+                    "payload": BASE64_STANDARD.encode(payload.map_or_else(read_standard_input, |text| Ok(text.into()))?),
                     "payload_encoding": "base64",
                 });
                 let answer = client.post(&route, &message)?;
@@ -154,14 +154,6 @@ impl Arguments {
     }
 }
 
-pub fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("give KEY=VALUE")
-}
-
-pub fn typed(text: String) -> Value {
-    serde_json::from_str(&text).unwrap_or(Value::String(text))
-}
-
 fn message_properties(properties: Vec<(String, String)>, headers: Vec<(String, String)>) -> Value {
     let mut all = json!({ "delivery_mode": PERSISTENT });
     for (key, text) in properties {
@@ -172,15 +164,6 @@ fn message_properties(properties: Vec<(String, String)>, headers: Vec<(String, S
         all["headers"][key] = typed(text);
     }
     all
-}
-
-fn read_payload(given: Option<String>) -> Result<Vec<u8>> {
-    let Some(text) = given else {
-        let mut bytes = Vec::new();
-        std::io::stdin().read_to_end(&mut bytes)?;
-        return Ok(bytes);
-    };
-    Ok(text.into())
 }
 
 fn print_messages(messages: &Value) -> Result<()> {

@@ -28,12 +28,6 @@ struct Assignment<'a> {
     offset: usize,
 }
 
-pub fn read(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).map_err(|cause| {
-        anyhow!("cannot read {}: {cause} (--config takes a TOML file, saved as UTF-8)", path.display())
-    })
-}
-
 pub fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
