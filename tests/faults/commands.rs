@@ -187,6 +187,20 @@ fn an_import_into_one_virtual_host_names_what_differs() {
 }
 
 #[test]
+fn the_exchanges_that_rabbitmqctl_exports_of_its_own_do_not_stop_an_import() {
+    let router = Router::start();
+    let from = |source| json!({ "source": source, "destination": "audit", "destination_type": "queue" });
+    let file = json!({
+        "exchanges": [{ "name": "amq.rabbitmq.log", "type": "topic", "durable": true }],
+        "queues": [{ "name": "audit", "durable": true }],
+        "bindings": [from("amq.rabbitmq.log"), from("amq.rabbitmq.event"), from("amq.fanout")],
+    });
+    let (_, notes) = router.command("definitions import - -p /").input(file.to_string()).exits_with(0);
+    assert_eq!(notes.matches("left out").count(), 3, "{notes}");
+    assert_eq!(column(router.command("definitions export").json()["bindings"].take(), "source"), json!(["amq.fanout"]));
+}
+
+#[test]
 fn a_key_that_the_json_library_reserves_is_listed_exported_and_imported() {
     let (old, new) = (Router::start(), Router::start());
     let reserved = || table([("$serde_json::private::RawValue", AMQPValue::LongLongInt(1))]);

@@ -9,6 +9,9 @@ use super::plan::{Outcome, Plan, name_in};
 use crate::fields;
 use crate::form::Form;
 
+/// Of the exchanges on which RabbitMQ publishes its logs and events. `rabbitmqctl` exports them.
+const RABBITMQ_OWN_PREFIX: &str = "amq.rabbitmq.";
+
 impl Plan {
     pub(super) fn exchange(&mut self, form: &mut Form) -> Outcome {
         let (vhost, id) = self.vhost_of(form)?;
@@ -17,7 +20,9 @@ impl Plan {
         let is_built_in = |name: &str| {
             name.starts_with(RESERVED_PREFIX) && self.topology.vhost(id).exchange(name.as_bytes()).is_some()
         };
-        if listed.is_some_and(|name| name.is_empty() || is_built_in(name)) {
+        if listed.is_some_and(|name| name.is_empty() || is_built_in(name))
+            || listed.is_some_and(|name| self.leaves_out_exchange(id, name))
+        {
             form.0.clear();
             return Ok(());
         }
@@ -35,6 +40,16 @@ impl Plan {
             self.differs("it exists with other settings, and keeps those");
         }
         Ok(())
+    }
+
+    /// If it does, the report says so.
+    fn leaves_out_exchange(&mut self, id: VhostId, name: &str) -> bool {
+        let is_left_out =
+            name.starts_with(RABBITMQ_OWN_PREFIX) && self.topology.vhost(id).exchange(name.as_bytes()).is_none();
+        if is_left_out {
+            self.differs(format!("it is left out, because corelane does not have RabbitMQ's own exchange {name:?}"));
+        }
+        is_left_out
     }
 
     fn read_exchange(&mut self, vhost: &str, name: &str, form: &mut Form) -> Outcome<ExchangeSpec> {
@@ -97,7 +112,7 @@ impl Plan {
         let arguments = form.table("arguments")?.into();
         form.take("properties_key");
         let is_implicit = source.is_empty() && key == target && matches!(destination, Destination::Queue(_));
-        if self.is_left_out(id, &destination)? || is_implicit {
+        if self.is_left_out(id, &destination)? || is_implicit || self.leaves_out_exchange(id, &source) {
             return Ok(());
         }
         let exchange = self.topology.vhost(id).exchange(source.as_bytes());
