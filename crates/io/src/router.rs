@@ -14,7 +14,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use corelane_core::access::{PasswordCheck, PasswordChecks};
 use corelane_core::{LaneBatch, Millis, Node, Post, Protocol, Request, Settings, ShardId};
-use corelane_shard::{Amendment, Control, Mail, Parcel, Shard};
+use corelane_shard::{Amendment, Control, Mail, Parcel, Sequel, Shard};
 use corelane_store::{Batch, Directory, Recovered, Snapshot, Store};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
@@ -82,6 +82,7 @@ enum Letter {
 enum ControlJob {
     Requests(Vec<Request>),
     Amend(Vec<Amendment>, Sender<Result<(), String>>),
+    Follow(Sequel, Box<dyn Fn() + Send>),
     /// Passed on to the disk thread, which an operator must not keep alive.
     Snapshot(Sender<io::Result<Snapshot>>),
     ReleaseFreeMemory,
@@ -225,8 +226,9 @@ impl Router {
         Ok(Self { node, driver, fallback_reason, shards, operator, threads })
     }
 
-    /// Clients wait until this is called, so that definitions can be imported first.
+    /// Clients, wills and dead letters wait until this is called, so that definitions and routes can come first.
     pub fn start_accepting(&mut self) {
+        self.operator.on_shards(Shard::resume);
         self.shards.start_accepting();
     }
 
@@ -289,7 +291,8 @@ fn run_control(
         control.finish_step(batch, |to, notes| boxes.send(to, Letter::Mail(Mail::Control(notes))));
     };
     let mut homes = (0..boxes.boxes.len() as u16).map(ShardId).cycle();
-    let mut is_stopping = false;
+    let mut tell_changed: Box<dyn Fn() + Send> = Box::new(|| ());
+    let (mut is_stopping, mut told_version) = (false, control.topology_version());
     while !is_stopping || control.has_work() {
         let first = if control.has_work() { None } else { Some(jobs.recv().unwrap_or(ControlJob::Stop)) };
         for job in first.into_iter().chain(jobs.try_iter().take(jobs.len())) {
@@ -302,6 +305,10 @@ fn run_control(
                     finish(&mut control, planned.as_mut().ok().and_then(Option::take));
                     _ = reply.send(planned.map(drop));
                 }
+                ControlJob::Follow(sequel, changed) => {
+                    control.set_sequel(sequel);
+                    tell_changed = changed;
+                }
                 ControlJob::Snapshot(reply) => _ = disk.send(DiskJob::Snapshot(reply)),
                 ControlJob::ReleaseFreeMemory => release_free_memory(),
                 ControlJob::Stop => is_stopping = true,
@@ -309,6 +316,10 @@ fn run_control(
         }
         let batch = control.begin_step();
         finish(&mut control, batch);
+        let version = control.topology_version();
+        if std::mem::replace(&mut told_version, version) != version {
+            tell_changed();
+        }
     }
     // The management API may be reading the tables for as long as the process lives.
     std::mem::forget(control);

@@ -73,6 +73,9 @@ pub trait MakeQueue: FnMut(VhostId, Name, Arc<QueueSpec>) -> Option<(QueueId, u6
 
 impl<F: FnMut(VhostId, Name, Arc<QueueSpec>) -> Option<(QueueId, u64)>> MakeQueue for F {}
 
+/// Gives the amendments that must take effect in the same step as those which have led to this topology.
+pub type Sequel = Box<dyn FnMut(&Topology) -> Vec<Amendment> + Send>;
+
 /// The amendments so far, and their effect.
 pub(crate) struct Draft {
     pub topology: Topology,

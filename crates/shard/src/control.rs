@@ -14,7 +14,7 @@ use corelane_store::Batch;
 use foldhash::{HashMap, HashSet};
 use left_right::{Absorb, ReadHandle, ReadHandleFactory, WriteHandle};
 
-use crate::amend::{Amendment, Draft, MakeQueue};
+use crate::amend::{Amendment, Draft, MakeQueue, Sequel};
 
 /// The most requests in one step, so that the first of a flood is answered soon.
 const STEP_REQUESTS: usize = 4096;
@@ -48,6 +48,7 @@ pub struct Control {
     journal: Journal,
     /// For each shard.
     notes: Vec<Vec<Note>>,
+    sequel: Sequel,
 }
 
 impl Control {
@@ -55,7 +56,17 @@ impl Control {
         let (mut tables, reader) = left_right::new_from_empty(Tables(topology));
         tables.publish();
         let notes = (0..shards).map(|_| Vec::new()).collect();
-        (Self { tables, requests: VecDeque::new(), journal: Journal::default(), notes }, reader)
+        let sequel: Sequel = Box::new(|_| Vec::new());
+        (Self { tables, requests: VecDeque::new(), journal: Journal::default(), notes, sequel }, reader)
+    }
+
+    /// It has the last word on every later list of amendments.
+    pub fn set_sequel(&mut self, sequel: Sequel) {
+        self.sequel = sequel;
+    }
+
+    pub fn topology_version(&self) -> u64 {
+        crate::enter(&self.tables).0.version()
     }
 
     pub fn handle_requests(&mut self, requests: impl IntoIterator<Item = Request>) {
@@ -116,7 +127,11 @@ impl Control {
         mut make_queue: impl MakeQueue,
     ) -> Result<Option<Batch>, String> {
         let mut draft = Draft::new(crate::enter(&self.tables).0.definitions());
-        if let Err(error) = amendments.into_iter().try_for_each(|amendment| draft.add(amendment, &mut make_queue)) {
+        let mut add_all = |amendments: Vec<Amendment>, draft: &mut Draft| {
+            amendments.into_iter().try_for_each(|amendment| draft.add(amendment, &mut make_queue))
+        };
+        let outcome = add_all(amendments, &mut draft);
+        if let Err(error) = outcome.and_then(|()| add_all((self.sequel)(&draft.topology), &mut draft)) {
             draft.new_queues.into_iter().for_each(|queue| self.notes[queue.shard.index()].push(Note::discard(queue)));
             return Err(error);
         }

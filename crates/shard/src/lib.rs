@@ -18,10 +18,11 @@ mod world;
 use std::sync::Arc;
 
 use corelane_core::{Farewell, Millis, Name, Peer, Post, QueueId, QueueSpec, Token, VhostId};
+use corelane_mqtt::Mqtt;
 use corelane_wire::OutBuf;
 use left_right::{ReadGuard, ReadHandle};
 
-pub use amend::{Amendment, MakeQueue};
+pub use amend::{Amendment, MakeQueue, Sequel};
 pub use control::{Control, TopologyReader};
 pub use mail::{Mail, Mailbag};
 pub use output::Action;
@@ -57,6 +58,12 @@ fn enter(tables: &ReadHandle<Tables>) -> ReadGuard<'_, Tables> {
 }
 
 impl Shard {
+    /// Sends the wills and the dead letters that fell due while the router was off. Call it once routes are in place.
+    pub fn resume(&mut self) {
+        self.world.hub.is_dormant = false;
+        self.world.with_mqtt(&enter(&self.tables).0, Mqtt::finish_restoring);
+    }
+
     pub fn begin_turn(&mut self, now: Millis) {
         self.world.hub.local.now = now;
     }
@@ -134,7 +141,8 @@ impl Shard {
     /// When the next turn is due even if nothing happens. A time that has passed means at once.
     pub fn deadline(&self) -> Option<Millis> {
         let World { hub, mqtt, .. } = &self.world;
-        if hub.has_work() || mqtt.has_chores() { Some(0) } else { hub.local.timers.next() }
+        let has_work = (hub.has_work() || mqtt.has_chores()) && !hub.is_dormant;
+        if has_work { Some(0) } else { hub.local.timers.next() }
     }
 
     /// Makes a queue for an import, and returns its id and its store id.

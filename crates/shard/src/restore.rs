@@ -9,13 +9,13 @@ use corelane_core::{
     Edit, Message, Millis, Node, QueueId, QueueKind, QueueSpec, RestoredLevel, Revision, Settings, ShardId, Ticket,
     Topology,
 };
-use corelane_mqtt::{Mqtt, home_of_stored_session};
+use corelane_mqtt::home_of_stored_session;
 use corelane_store::{Batch, Damage, Disk, Error, LogState, Recovered, Store};
 
 use crate::amend::{Amendment, Draft};
 use crate::control::is_durable;
 use crate::world::World;
-use crate::{Control, Mail, Mailbag, Shard, enter};
+use crate::{Control, Mail, Mailbag, Shard};
 
 /// A queue or a session that is back.
 struct Owner {
@@ -35,7 +35,8 @@ struct Restoration {
     sweep: Batch,
 }
 
-/// Returns what the shards share, the control state, and the shards with every route in place.
+/// Returns what the shards share, the control state, and the shards with every subscription in place. Each is dormant
+/// until [`Shard::resume`].
 pub fn restore<D: Disk>(
     settings: Settings,
     now: Millis,
@@ -80,13 +81,11 @@ pub fn restore<D: Disk>(
     let topology = draft.topology;
     let (mut control, tables) = Control::new(topology, shards);
     let mut shards: Vec<_> = worlds.into_iter().map(|world| Shard { tables: tables.clone(), world }).collect();
+    shards.iter_mut().for_each(|shard| shard.world.hub.is_dormant = true);
     exchange_mail(&mut shards, &mut control, store)?;
     // Every member has joined by now, so a group that has none ends.
     groups.into_iter().for_each(|group| shards[group.shard.index()].world.hub.leave_group(group, false));
-    for Shard { tables, world } in &mut shards {
-        world.hub.handle_space(store.space());
-        world.with_mqtt(&enter(tables).0, Mqtt::finish_restoring);
-    }
+    shards.iter_mut().for_each(|shard| shard.world.hub.handle_space(store.space()));
     exchange_mail(&mut shards, &mut control, store)?;
     Ok((node, control, shards))
 }

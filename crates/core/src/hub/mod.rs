@@ -41,6 +41,8 @@ pub struct Hub {
     pub detours: Option<Box<dyn Detours>>,
     /// The routes that the last publish has matched. Whoever follows them empties it.
     pub matched_routes: Vec<RouteId>,
+    /// No queue is pumped, so none makes a dead letter that a route which is not yet in place would miss.
+    pub is_dormant: bool,
     queues: SlotMap<QueueKey, Queue>,
     /// The consumers whose connections are on this shard.
     attachments: SlotMap<ConsumerKey, relay::Attachment>,
@@ -74,6 +76,7 @@ impl Hub {
             local: Local::new(shard, node),
             detours: None,
             matched_routes: Vec::new(),
+            is_dormant: false,
             queues: SlotMap::default(),
             attachments: SlotMap::default(),
             stirred_relays: Vec::new(),
@@ -111,7 +114,7 @@ impl Hub {
                     self.local.stirred.push_front(key);
                 }
                 self.pump_next(outlets);
-            } else if !self.local.stirred.is_empty() {
+            } else if !self.local.stirred.is_empty() && !self.is_dormant {
                 self.pump_next(outlets);
             } else {
                 return None;

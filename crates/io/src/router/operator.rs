@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use corelane_core::access::{self, Denial, User};
 use corelane_core::{Node, Peer, Protocol, ShardId, Topology};
-use corelane_shard::{Amendment, Shard, TopologyReader};
+use corelane_shard::{Amendment, Sequel, Shard, TopologyReader};
 use corelane_store::Snapshot;
 use crossbeam_channel::{Sender, bounded};
 
@@ -47,6 +47,12 @@ impl Operator {
         outcome.recv().unwrap_or_else(|_| Err("the router is stopping".into()))?;
         self.on_shards(|_| ());
         Ok(())
+    }
+
+    /// From now on `sequel` completes each list of amendments, and `changed` hears when the topology's version has
+    /// risen. Both run on the control thread, and must not call the operator.
+    pub fn follow_topology(&self, sequel: Sequel, changed: impl Fn() + Send + 'static) {
+        _ = self.control.send(ControlJob::Follow(sequel, Box::new(changed)));
     }
 
     /// Unlike the other calls, it does not block.

@@ -96,7 +96,8 @@ pub struct Router {
 impl Router {
     pub(super) fn start(settings: Settings, disk: FakeDisk, options: Options, now: Millis) -> Result<Self, Error> {
         let (mut store, recovered) = Store::open(disk, options)?;
-        let (node, control, shards) = restore(settings, now, &mut store, recovered)?;
+        let (node, control, mut shards) = restore(settings, now, &mut store, recovered)?;
+        shards.iter_mut().for_each(Shard::resume);
         Ok(Self {
             node,
             drivers: shards.iter().map(|_| Driver::default()).collect(),
