@@ -17,6 +17,26 @@ use crate::view::{self, Tone};
 /// The hidden field that tells a page's forms apart.
 const FORM: &str = "form";
 
+/// The handlers of a `page` whose form asks for a `change`.
+macro_rules! page_with_form {
+    ($page:ident, $change:ident) => {{
+        use $crate::draft::Draft;
+        use $crate::visit::{Form, Visit};
+
+        async fn show(visit: Visit) -> $crate::failure::Answer {
+            $page(&visit, Draft::default()).await
+        }
+
+        async fn submit(visit: Visit, Form(draft): Form<Draft>) -> axum::response::Response {
+            let change = $change(&visit, &draft).await;
+            draft.conclude(change, |draft| $page(&visit, draft)).await
+        }
+
+        axum::routing::get(show).post(submit)
+    }};
+}
+pub(crate) use page_with_form;
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
 pub struct Draft {
@@ -81,7 +101,7 @@ impl Draft {
         Self { fields: fields.map(|(key, value)| (key.into(), value.into())).collect(), outcome: None }
     }
 
-    pub fn is_answered(&self) -> bool {
+    fn is_answered(&self) -> bool {
         self.outcome.is_some()
     }
 

@@ -50,7 +50,7 @@ const NAVIGATION: [Entry; 8] = [
 pub struct Page {
     section: Section,
     title: String,
-    body: Markup,
+    pub body: Markup,
     status: StatusCode,
 }
 

@@ -2,8 +2,8 @@
 
 use axum::Router;
 use axum::http::Method;
-use axum::response::{Redirect, Response};
-use axum::routing::{get, post};
+use axum::response::Redirect;
+use axum::routing::post;
 use corelane_admin::Tag;
 use maud::{Markup, html};
 use serde::Deserialize;
@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::{require_new, tab};
 use crate::address::Address;
-use crate::draft::{Draft, refusal};
+use crate::draft::{Draft, page_with_form, refusal};
 use crate::failure::Answer;
 use crate::layout::{Page, Section};
 use crate::pages::arguments::{self, Arguments};
 use crate::pages::resource::{Resource, list_of, quoted, report};
 use crate::view::{self, Column, Listing, Tone};
-use crate::visit::{Form, Visit};
+use crate::visit::Visit;
 
 const COLUMNS: [Column; 6] = [
     Column::text("Name").sorted_by("name"),
@@ -38,8 +38,8 @@ const TARGETS: [(&str, &str); 6] = [
 
 pub fn routes() -> Router {
     Router::new()
-        .route("/admin/policies", get(async |visit: Visit| list(&visit, Draft::default()).await).post(submit_new))
-        .route("/admin/policy", get(async |visit: Visit| detail(&visit, Draft::default()).await).post(submit_change))
+        .route("/admin/policies", page_with_form!(list, add))
+        .route("/admin/policy", page_with_form!(detail, change))
         .route("/admin/policy/delete", post(delete))
 }
 
@@ -134,20 +134,14 @@ async fn put(visit: &Visit, policy: Resource<'_>, form: &Draft) -> Answer<Redire
     Ok(visit.redirect(&Address::page("/admin/policies"), Tone::Good, done))
 }
 
-async fn submit_new(visit: Visit, Form(draft): Form<Draft>) -> Response {
-    let change = add(&visit, &draft).await;
-    draft.conclude(change, |draft| list(&visit, draft)).await
-}
-
 async fn add(visit: &Visit, form: &Draft) -> Answer<Redirect> {
     let policy = Resource::typed(form)?;
     require_new(visit, policy.api("policies", &[])).await?;
     put(visit, policy, form).await
 }
 
-async fn submit_change(visit: Visit, Form(draft): Form<Draft>) -> Answer<Response> {
-    let change = put(&visit, Resource::of(&visit)?, &draft).await;
-    Ok(draft.conclude(change, |draft| detail(&visit, draft)).await)
+async fn change(visit: &Visit, form: &Draft) -> Answer<Redirect> {
+    put(visit, Resource::of(visit)?, form).await
 }
 
 async fn delete(visit: Visit) -> Answer<Redirect> {

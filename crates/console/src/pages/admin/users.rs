@@ -2,20 +2,20 @@
 
 use axum::Router;
 use axum::http::Method;
-use axum::response::{Redirect, Response};
-use axum::routing::{get, post};
+use axum::response::Redirect;
+use axum::routing::post;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{permissions, require_new, tab};
 use crate::address::Address;
-use crate::draft::{Draft, refusal};
+use crate::draft::{Draft, page_with_form, refusal};
 use crate::failure::Answer;
 use crate::layout::{Page, Section};
 use crate::pages::resource::{quoted, report};
 use crate::view::{self, Column, Listing, Tone};
-use crate::visit::{Form, Visit};
+use crate::visit::Visit;
 
 const TAGS: [(&str, &str); 4] = [
     ("management", "Uses the console in its virtual hosts"),
@@ -26,8 +26,8 @@ const TAGS: [(&str, &str); 4] = [
 
 pub fn routes() -> Router {
     Router::new()
-        .route("/admin/users", get(async |visit: Visit| list(&visit, Draft::default()).await).post(submit_new))
-        .route("/admin/user", get(async |visit: Visit| detail(&visit, Draft::default()).await).post(submit_change))
+        .route("/admin/users", page_with_form!(list, add))
+        .route("/admin/user", page_with_form!(detail, change))
         .route("/admin/user/delete", post(delete))
 }
 
@@ -120,11 +120,6 @@ fn read_tags(form: &Draft) -> Vec<&str> {
     TAGS.into_iter().map(|(tag, _)| tag).filter(|tag| form.is_checked(tag)).chain(others).collect()
 }
 
-async fn submit_new(visit: Visit, Form(draft): Form<Draft>) -> Response {
-    let change = add(&visit, &draft).await;
-    draft.conclude(change, |draft| list(&visit, draft)).await
-}
-
 async fn add(visit: &Visit, form: &Draft) -> Answer<Redirect> {
     let name = form.required("name", "Name")?;
     let (user, body) =
@@ -132,11 +127,6 @@ async fn add(visit: &Visit, form: &Draft) -> Answer<Redirect> {
     require_new(visit, user.clone()).await?;
     visit.send::<()>(Method::PUT, user, body).await?;
     Ok(visit.redirect(&address(name), Tone::Good, "Added. Give it permissions next, or it cannot connect."))
-}
-
-async fn submit_change(visit: Visit, Form(draft): Form<Draft>) -> Response {
-    let change = change(&visit, &draft).await;
-    draft.conclude(change, |draft| detail(&visit, draft)).await
 }
 
 async fn change(visit: &Visit, form: &Draft) -> Answer<Redirect> {

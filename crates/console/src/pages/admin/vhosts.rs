@@ -2,25 +2,25 @@
 
 use axum::Router;
 use axum::http::Method;
-use axum::response::{Redirect, Response};
-use axum::routing::{get, post};
+use axum::response::Redirect;
+use axum::routing::post;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{require_administrator, require_new, tab};
 use crate::address::Address;
-use crate::draft::Draft;
+use crate::draft::{Draft, page_with_form};
 use crate::failure::Answer;
 use crate::layout::{Page, Section};
 use crate::pages::resource::{quoted, report};
 use crate::view::{self, Column, Listing, Tone};
-use crate::visit::{Form, Visit};
+use crate::visit::Visit;
 
 pub fn routes() -> Router {
     Router::new()
-        .route("/admin/vhosts", get(async |visit: Visit| list(&visit, Draft::default()).await).post(submit_new))
-        .route("/admin/vhost", get(async |visit: Visit| detail(&visit, Draft::default()).await).post(submit_change))
+        .route("/admin/vhosts", page_with_form!(list, add))
+        .route("/admin/vhost", page_with_form!(detail, change))
         .route("/admin/vhost/delete", post(delete))
 }
 
@@ -97,11 +97,6 @@ async fn put(visit: &Visit, name: &str, form: &Draft) -> Answer<()> {
     visit.send(Method::PUT, Address::api(&["vhosts", name]), body).await
 }
 
-async fn submit_new(visit: Visit, Form(draft): Form<Draft>) -> Response {
-    let change = add(&visit, &draft).await;
-    draft.conclude(change, |draft| list(&visit, draft)).await
-}
-
 async fn add(visit: &Visit, form: &Draft) -> Answer<Redirect> {
     let name = form.required("name", "Name")?;
     require_new(visit, Address::api(&["vhosts", name])).await?;
@@ -109,10 +104,9 @@ async fn add(visit: &Visit, form: &Draft) -> Answer<Redirect> {
     Ok(visit.redirect(&visit.here, Tone::Good, format!("Added {}. Only you have permissions in it.", quoted(name))))
 }
 
-async fn submit_change(visit: Visit, Form(draft): Form<Draft>) -> Answer<Response> {
-    let change = put(&visit, visit.parameter("name")?, &draft).await;
-    let change = change.map(|()| visit.redirect(&visit.here, Tone::Good, "Saved."));
-    Ok(draft.conclude(change, |draft| detail(&visit, draft)).await)
+async fn change(visit: &Visit, form: &Draft) -> Answer<Redirect> {
+    put(visit, visit.parameter("name")?, form).await?;
+    Ok(visit.redirect(&visit.here, Tone::Good, "Saved."))
 }
 
 async fn delete(visit: Visit) -> Answer<Redirect> {

@@ -1,17 +1,18 @@
 //! The list of exchanges, and declaring one.
 
-use axum::response::{Redirect, Response};
+use axum::response::Redirect;
+use axum::routing::MethodRouter;
 use maud::{Markup, html};
 use serde_json::json;
 
 use super::{Exchange, link};
-use crate::draft::Draft;
+use crate::draft::{Draft, page_with_form};
 use crate::failure::Answer;
 use crate::layout::{Page, Section};
 use crate::pages::arguments;
 use crate::pages::resource::{Resource, declare_and_open, list_of};
 use crate::view::{self, Column, Listing};
-use crate::visit::{Form, Visit};
+use crate::visit::Visit;
 
 const COLUMNS: [Column; 5] = [
     Column::text("Name").sorted_by("name"),
@@ -28,13 +29,8 @@ const TYPES: [(&str, &str); 4] = [
 ];
 const ALTERNATE: &str = "alternate-exchange";
 
-pub async fn show(visit: Visit) -> Answer {
-    page(&visit, Draft::default()).await
-}
-
-pub async fn submit(visit: Visit, Form(draft): Form<Draft>) -> Response {
-    let change = declare(&visit, &draft).await;
-    draft.conclude(change, |draft| page(&visit, draft)).await
+pub fn handlers() -> MethodRouter {
+    page_with_form!(page, declare)
 }
 
 async fn page(visit: &Visit, draft: Draft) -> Answer {

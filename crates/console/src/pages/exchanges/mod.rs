@@ -15,7 +15,7 @@ use crate::view::{self, Tone};
 
 pub fn routes() -> Router {
     Router::new()
-        .route("/exchanges", get(list::show).post(list::submit))
+        .route("/exchanges", list::handlers())
         .route("/exchange", get(detail::show).post(detail::submit).layer(publish::BODY_LIMIT))
         .route("/exchange/delete", post(detail::delete))
 }

@@ -45,7 +45,13 @@ pub async fn submit(visit: Visit, Form(draft): Form<Draft>) -> Answer<Response> 
             Ok(onward) => return Ok(onward.into_response()),
             Err(failure) => Err(failure),
         },
-        messages::FORM => messages::get(&visit, queue, &draft).await,
+        messages::FORM => match messages::get(&visit, queue, &draft).await {
+            Ok(got) => {
+                let page = page(&visit, draft.answered(Ok(got.clone()))).await;
+                return Ok(messages::shown_in_any_case(page, queue.name, got).into_response());
+            }
+            Err(failure) => Err(failure),
+        },
         publish::FORM => publish::send(&visit, Resource { name: "amq.default", ..queue }, queue.name, &draft).await,
         _ => return Err(unknown_form()),
     };

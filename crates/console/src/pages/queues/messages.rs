@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::address::Address;
 use crate::draft::{Draft, refusal};
 use crate::failure::Answer;
+use crate::layout::{Page, Section};
 use crate::pages::resource::Resource;
 use crate::pages::{arguments, exchanges};
 use crate::view::{self, Tone, units};
@@ -70,6 +71,18 @@ pub async fn get(visit: &Visit, queue: Resource<'_>, form: &Draft) -> Answer<Mar
     })
 }
 
+/// If the queue's page cannot be made, what was `got` still shows: it may be all that is left of the messages.
+pub fn shown_in_any_case(page: Answer, queue: &str, got: Markup) -> Page {
+    page.unwrap_or_else(|failure| {
+        let body = html! {
+            (view::header(queue, html! {}, html! {}))
+            (view::notice(Tone::Bad, html! { "The queue cannot be shown. " (view::text(&failure.reason)) }))
+            (view::card("Get messages", got))
+        };
+        Page::new(Section::Queues, queue, body)
+    })
+}
+
 fn show(vhost: &str, mut message: Message) -> Markup {
     let headers = message.properties.as_object_mut().and_then(|properties| properties.remove("headers"));
     let pairs = |value: &Value| value.as_object().map(arguments::show).unwrap_or_default();
@@ -85,5 +98,18 @@ fn show(vhost: &str, mut message: Message) -> Markup {
             (view::facts(&facts))
             (view::payload(&view::decode(&message.payload, &message.payload_encoding), message.payload_bytes))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Failure;
+
+    #[test]
+    fn removed_messages_show_although_their_queue_has_gone() {
+        let page = shown_in_any_case(Err(Failure::bad_request("It has gone.")), "jobs", html! { "the only copy" });
+        let body = page.body.into_string();
+        assert!(body.contains("the only copy") && body.contains("It has gone."), "{body}");
     }
 }

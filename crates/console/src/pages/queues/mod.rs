@@ -16,7 +16,7 @@ use crate::view::{self, Tone};
 
 pub fn routes() -> Router {
     Router::new()
-        .route("/queues", get(list::show).post(list::submit))
+        .route("/queues", list::handlers())
         .route("/queue", get(detail::show).post(detail::submit).layer(publish::BODY_LIMIT))
         .route("/queue/purge", post(detail::purge))
         .route("/queue/delete", post(detail::delete))
