@@ -109,7 +109,7 @@ pub fn render_disk(node: &Node) -> Value {
     })
 }
 
-pub fn space_name(space: Space) -> &'static str {
+fn space_name(space: Space) -> &'static str {
     match space {
         Space::Ample => "ample",
         Space::Near => "near",

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::{delete, get};
+use axum::routing::{MethodRouter, delete, get};
 use axum::{Json, Router};
 use corelane_core::Topology;
 use corelane_core::access::{Pattern, Permission, TopicPattern, TopicPermission, User};
@@ -20,13 +20,13 @@ use crate::request::{Body, Path};
 
 pub fn routes() -> Router<Api> {
     Router::new()
-        .route("/api/permissions", get(all))
-        .route("/api/users/{user}/permissions", get(all))
-        .route("/api/vhosts/{vhost}/permissions", get(all))
+        .route("/api/permissions", listed(Selection::show))
+        .route("/api/users/{user}/permissions", listed(Selection::show))
+        .route("/api/vhosts/{vhost}/permissions", listed(Selection::show))
         .route("/api/permissions/{vhost}/{user}", get(one).put(put).delete(revoke))
-        .route("/api/topic-permissions", get(all_topics))
-        .route("/api/users/{user}/topic-permissions", get(all_topics))
-        .route("/api/vhosts/{vhost}/topic-permissions", get(all_topics))
+        .route("/api/topic-permissions", listed(Selection::show_topics))
+        .route("/api/users/{user}/topic-permissions", listed(Selection::show_topics))
+        .route("/api/vhosts/{vhost}/topic-permissions", listed(Selection::show_topics))
         .route("/api/topic-permissions/{vhost}/{user}", get(some_topics).put(put_topics).delete(revoke_topics))
         .route("/api/topic-permissions/{vhost}/{user}/{exchange}", delete(revoke_topics))
 }
@@ -50,6 +50,9 @@ pub struct Selection {
     user: Option<String>,
     exchange: Option<String>,
 }
+
+/// Renders one of the two kinds of permission.
+type Show = fn(&Selection, &Topology) -> Vec<Value>;
 
 impl Selection {
     fn exists(&self, topology: &Topology) -> bool {
@@ -102,7 +105,7 @@ impl Selection {
     }
 
     /// Whether a put would replace something.
-    fn is_taken(&self, api: &Api, show: fn(&Self, &Topology) -> Vec<Value>) -> ApiResult<bool> {
+    fn is_taken(&self, api: &Api, show: Show) -> ApiResult<bool> {
         let taken = api.operator.topology(|topology| self.exists(topology).then(|| !show(self, topology).is_empty()));
         taken.ok_or_else(|| ApiError::bad_request("vhost_or_user_not_found"))
     }
@@ -113,16 +116,15 @@ impl Selection {
     }
 }
 
-async fn all(
-    _: Administrator,
-    State(api): State<Api>,
-    Path(selection): Path<Selection>,
-    listing: Listing,
-) -> ApiResult<Json<Value>> {
-    list(&api, listing, move |topology| {
-        selection.exists(topology).then(|| selection.show(topology)).ok_or_else(ApiError::not_found)
-    })
-    .await
+fn listed(show: Show) -> MethodRouter<Api> {
+    get(
+        move |_: Administrator, State(api): State<Api>, Path(selection): Path<Selection>, listing: Listing| async move {
+            let read = move |topology: &Topology| {
+                selection.exists(topology).then(|| show(&selection, topology)).ok_or_else(ApiError::not_found)
+            };
+            list(&api, listing, read).await
+        },
+    )
 }
 
 async fn one(_: Administrator, State(api): State<Api>, Path(selection): Path<Selection>) -> ApiResult<Json<Value>> {
@@ -144,18 +146,6 @@ async fn revoke(_: Administrator, State(api): State<Api>, Path(selection): Path<
     api.operator.topology(|topology| selection.show(topology)).first().ok_or_else(ApiError::not_found)?;
     let (vhost, user) = selection.vhost_and_user();
     amend(&api, vec![Amendment::SetPermission { vhost, user, permission: None }]).await
-}
-
-async fn all_topics(
-    _: Administrator,
-    State(api): State<Api>,
-    Path(selection): Path<Selection>,
-    listing: Listing,
-) -> ApiResult<Json<Value>> {
-    list(&api, listing, move |topology| {
-        selection.exists(topology).then(|| selection.show_topics(topology)).ok_or_else(ApiError::not_found)
-    })
-    .await
 }
 
 async fn some_topics(
