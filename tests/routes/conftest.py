@@ -1,4 +1,4 @@
 import pytest
 
 pytest.register_assert_rewrite("support", "rig")
-pytest_plugins = ["rig.fixtures"]
+pytest_plugins = ["rig.fixtures", "rig.kafka_link"]

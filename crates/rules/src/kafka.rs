@@ -6,3 +6,10 @@
 pub const KEY: &[u8] = b"x-kafka-key";
 /// Present if the record's value is null, and not merely empty.
 pub const TOMBSTONE: &[u8] = b"x-kafka-tombstone";
+
+const MOST_TOPIC_BYTES: usize = 249;
+
+pub fn is_topic_name(name: &str) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    !matches!(name, "" | "." | "..") && name.len() <= MOST_TOPIC_BYTES && name.bytes().all(is_legal)
+}

@@ -41,11 +41,25 @@ pub struct LinkSpec {
     pub kind: LinkKind,
 }
 
+impl LinkSpec {
+    /// As both protocols send it.
+    pub fn keepalive_s(&self) -> u16 {
+        self.keepalive.as_millis().div_ceil(1000).try_into().unwrap_or(u16::MAX)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
     /// A name, or an address without brackets.
     pub host: String,
     pub port: u16,
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,7 +20,7 @@ _library.rd_kafka_conf_new.restype = ctypes.c_void_p
 _library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
 
 BROKER_ID = 1
-PRODUCE, FETCH, JOIN_GROUP = 0, 1, 11
+PRODUCE, FETCH, OFFSET_COMMIT, JOIN_GROUP = 0, 1, 8, 11
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -134,6 +135,16 @@ class Router(Server):
 
     def await_route(self, name: str, state: str) -> None:
         eventually(lambda: self.route(name)["state"] == state, f"route {name} to be {state}")
+
+    def await_reason(self, name: str, text: str) -> None:
+        eventually(
+            lambda: text in (self.route(name)["waiting_for"] or ""), f"route {name} to wait for {text!r}"
+        )
+
+    def refuse_all(self, queue: str) -> None:
+        """Make a queue full, by a policy of the same name."""
+        definition = {"max-length": 0, "overflow": "reject-publish"}
+        self.api.put("policies", "/", queue, pattern=f"^{re.escape(queue)}$", definition=definition)
 
     def close(self) -> None:
         self.amqp.disconnect()

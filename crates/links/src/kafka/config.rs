@@ -8,8 +8,8 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
-/// What a broker accepts unless it is told otherwise.
-pub(super) const MOST_RECORD_BYTES: usize = 1_048_588;
+/// Below this the topic's own limit decides. A broker answers a request of over 100 MiB only by closing the connection.
+const MOST_RECORD_BYTES: usize = 64 << 20;
 
 pub(super) struct Settings {
     pub link: Arc<str>,
@@ -29,7 +29,7 @@ impl Settings {
         let mut connection = ClientConfig::new();
         connection
             .set_log_level(RDKafkaLogLevel::Warning)
-            .set("bootstrap.servers", spec.servers.iter().map(address).collect::<Vec<_>>().join(","))
+            .set("bootstrap.servers", spec.servers.iter().map(Server::to_string).collect::<Vec<_>>().join(","))
             .set("client.id", client_id)
             .set("security.protocol", protocol)
             .set("socket.keepalive.enable", "true")
@@ -56,6 +56,8 @@ impl Settings {
         let mut config = self.with_refresh_within(Duration::from_secs(3600));
         config
             .set("group.id", &self.kafka.group)
+            // The default is due to change, and the newer protocol takes none of the next three settings.
+            .set("group.protocol", "classic")
             // `range` would give every topic of one partition to the same router.
             .set("partition.assignment.strategy", "roundrobin,range")
             // The least that a broker allows by default. Heartbeats come from a thread that the router never holds up.
@@ -81,6 +83,8 @@ impl Settings {
         config
             .set("enable.idempotence", "true")
             .set("acks", "all")
+            // The broker must give up on its replicas, and say so, before the socket times out.
+            .set("request.timeout.ms", "20000")
             .set("partitioner", "murmur2_random")
             .set("compression.type", codec(self.kafka.compression))
             .set("message.max.bytes", MOST_RECORD_BYTES.to_string())
@@ -120,10 +124,6 @@ fn set_tls(config: &mut ClientConfig, tls: &TlsSpec, link: &str) {
         config.set("enable.ssl.certificate.verification", "false");
         config.set("ssl.endpoint.identification.algorithm", "none");
     }
-}
-
-fn address(Server { host, port }: &Server) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn mechanism(sasl: Sasl) -> &'static str {

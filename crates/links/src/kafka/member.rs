@@ -64,6 +64,8 @@ pub(super) struct Standing {
     pub granted: Option<TopicPartitionList>,
     /// What the cluster has last refused.
     pub trouble: Option<String>,
+    /// Why the last commit has failed. Records go on coming all the same, so they do not clear it.
+    pub commit_trouble: Option<String>,
     pub is_broken: bool,
 }
 
@@ -100,8 +102,12 @@ impl ConsumerContext for Events {
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        if let Err(error) = result {
-            tracing::debug!(link = %self.link, "offsets are not committed yet: {error}");
-        }
+        use RDKafkaErrorCode::{AssignmentLost, IllegalGeneration, NoOffset, RebalanceInProgress, UnknownMemberId};
+        let trouble = match result.as_ref().map_err(KafkaError::rdkafka_error_code) {
+            // There was nothing new, or the partitions' next owner goes on from the last commit.
+            Err(Some(NoOffset | AssignmentLost | IllegalGeneration | RebalanceInProgress | UnknownMemberId)) => return,
+            _ => result.err().map(|error| format!("cannot commit its offsets, so records will come again: {error}")),
+        };
+        self.standing.lock().commit_trouble = trouble;
     }
 }

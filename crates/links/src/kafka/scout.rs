@@ -15,7 +15,8 @@ use tokio::sync::watch;
 use super::catalog::{Catalog, Ends};
 use super::config::{Settings, creation_failure};
 use super::selection::Filter;
-use crate::link::{Health, Wishes};
+use crate::health::Health;
+use crate::link::Wishes;
 
 /// A short attempt shows soon that the link is down. A long one lets a slow line come up.
 const TIMEOUTS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(4), Duration::from_secs(15)];

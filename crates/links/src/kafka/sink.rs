@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use corelane_core::Stored;
 use corelane_core::translate::Translator;
+use corelane_rules::kafka::is_topic_name;
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::config::{MOST_RECORD_BYTES, Settings};
+use super::config::Settings;
 use super::producer::{Producer, Report};
 use super::record::Draft;
 use crate::link::{Fate, Shipment, Wishes};
@@ -18,8 +19,7 @@ use crate::link::{Fate, Shipment, Wishes};
 /// How long a record may go unanswered. librdkafka sends it again meanwhile, and the broker drops the repeats.
 const PATIENCE: Duration = Duration::from_secs(45);
 /// What is sent at once fits one batch, so that no later batch passes one that the broker refuses.
-const MOST_WAVE_BYTES: usize = MOST_RECORD_BYTES / 2;
-const MOST_TOPIC_BYTES: usize = 249;
+const MOST_WAVE_BYTES: usize = 512 << 10;
 
 pub(super) async fn run(
     settings: Arc<Settings>,
@@ -115,6 +115,7 @@ impl Voyage {
 
     fn queue(&mut self, message: &Stored) -> Result<oneshot::Receiver<Report>, RDKafkaErrorCode> {
         let draft = Draft::new(&message.message(), self.with_trails, &mut self.translator);
+        // Checked here because librdkafka remembers every name that it is given.
         if is_topic_name(&draft.topic) { self.producer.send(draft) } else { Err(RDKafkaErrorCode::InvalidTopic) }
     }
 
@@ -144,10 +145,4 @@ fn is_for_good(code: RDKafkaErrorCode) -> bool {
 fn may_be_for_a_neighbour(code: RDKafkaErrorCode) -> bool {
     use RDKafkaErrorCode::*;
     matches!(code, MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord | InvalidDifferentRecord)
-}
-
-/// Checked here because librdkafka remembers every name that it is given.
-fn is_topic_name(name: &str) -> bool {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    !matches!(name, "" | "." | "..") && name.len() <= MOST_TOPIC_BYTES && name.bytes().all(is_legal)
 }

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use corelane_core::{RouteId, Stored};
+use corelane_shard::routes::Arrival;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Message as _, TopicPartitionList};
@@ -19,7 +20,8 @@ use super::member::Member;
 use super::record::Reader;
 use super::selection::{Selection, Topic};
 use super::start::{self, Starts};
-use crate::link::{Arrival, Health, Wishes};
+use crate::health::Health;
+use crate::link::Wishes;
 
 const MOST_BATCH_RECORDS: usize = 1000;
 const MOST_BATCH_BYTES: usize = 1 << 20;
@@ -96,7 +98,7 @@ impl Source {
 
     /// Returns when there is nothing left to subscribe to, or when a new member must read from the committed offsets.
     fn consume(&mut self, mut member: Member) -> Result<(), String> {
-        let (mut is_outdated, mut last_trouble) = (true, None);
+        let (mut is_outdated, mut last_trouble) = (true, None::<String>);
         let mut fetched = Vec::new();
         while !self.batches.is_closed() {
             // After the fetch, so that a route that has just been added misses none of it.
@@ -109,11 +111,8 @@ impl Source {
                 member.subscribe(topics).map_err(text)?;
                 member.read_only(Some(&self.selection)).map_err(text)?;
             }
-            if !fetched.is_empty() {
-                member.standing().trouble = None;
-                if !self.hand_over(&member, fetched).map_err(text)? {
-                    break;
-                }
+            if !fetched.is_empty() && !self.hand_over(&member, fetched).map_err(text)? {
+                break;
             }
             self.take_up_grant(&member).map_err(text)?;
 
@@ -121,8 +120,9 @@ impl Source {
             if standing.is_broken {
                 return Err(standing.trouble.clone().unwrap_or_else(|| "the consumer has failed".into()));
             }
-            if std::mem::take(&mut is_outdated) || standing.trouble != last_trouble {
-                last_trouble.clone_from(&standing.trouble);
+            let trouble = standing.trouble.as_ref().or(standing.commit_trouble.as_ref());
+            if std::mem::take(&mut is_outdated) || trouble != last_trouble.as_ref() {
+                last_trouble = trouble.cloned();
                 self.report(last_trouble.as_deref());
             }
             drop(standing);
@@ -156,6 +156,10 @@ impl Source {
             let Some(Ok(record)) = member.consumer.poll(if fetched.is_empty() { TICK } else { Duration::ZERO }) else {
                 break;
             };
+            // Not at the end: an error behind these records, such as a damaged batch that is skipped, must be reported.
+            if fetched.is_empty() {
+                member.standing().trouble = None;
+            }
             let message = self.reader.read(&record);
             bytes += message.footprint();
             fetched.push(Fetched { partition: record.partition(), offset: record.offset(), message });

@@ -1,5 +1,6 @@
 //! A route's `from`, `to` and `otherwise`, and what each kind of link allows there.
 
+use corelane_core::is_route_queue;
 use corelane_wire::mqtt::QoS;
 
 use super::entry::{Entry, Table, suggest};
@@ -132,7 +133,7 @@ fn priority(entry: &Entry<'_>) -> Result<String, Mistake> {
 
 fn kafka_topic(entry: &Entry<'_>) -> Result<String, Mistake> {
     let name = entry.filled_text()?;
-    if name.len() <= 249 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
+    if crate::kafka::is_topic_name(&name) {
         return Ok(name);
     }
     Err(entry.mistake("a Kafka topic has up to 249 letters, digits, `.`, `_` and `-` (for several, use `pattern`)"))
@@ -140,7 +141,7 @@ fn kafka_topic(entry: &Entry<'_>) -> Result<String, Mistake> {
 
 fn application_queue(entry: &Entry<'_>) -> Result<String, Mistake> {
     let name = entry.name()?;
-    if name.starts_with("amq.route.") {
+    if is_route_queue(name.as_bytes()) {
         return Err(entry.mistake("that queue belongs to a route (name a queue of your own)"));
     }
     Ok(name)
