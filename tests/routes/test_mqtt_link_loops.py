@@ -34,6 +34,23 @@ def test_two_routers_share_topics_through_mosquitto(routers, mosquittos, version
     assert_one_copy_each(one, other, far)
 
 
+def test_a_message_that_never_reached_the_remote_leaves_no_echo_to_wait_for(routers, mosquittos, proxies):
+    far = mosquittos()
+    proxy = proxies(far.port())
+    near = linked(routers, link(proxy.port, extra='keepalive = "1s"') + OUT + IN)
+    here, there = near.subscriber("t/#"), far.subscriber("t/#")
+    proxy.stall()
+    near.mqtt().publish("t/a", b"same")
+    near.await_link("far", "down")
+    proxy.cut()
+    proxy.resume()
+    assert there.next().payload == b"same"
+    for payload in (b"same", b"marker"):
+        there.publish("t/a", payload)
+    assert payloads(here.take(2)) == [b"same", b"same"]
+    assert here.next().payload == b"marker"
+
+
 def linked_to_each_other(routers, version, routes):
     pair = routers(start=False), routers(start=False)
     for router, other in (pair, pair[::-1]):

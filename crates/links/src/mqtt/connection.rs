@@ -67,7 +67,7 @@ impl<'a> Connection<'a> {
         let is_spurned = self.awaits_greeting && self.settles_by.is_some() && matches!(ending, Ending::Closed);
         session.spurned_greetings = if is_spurned { session.spurned_greetings + 1 } else { 0 };
         session.subscriptions.handle_close(ending.may_be_refusal() && !is_spurned, now);
-        self.outbound.handle_ending(&ending, &mut session.suspicion, now);
+        self.outbound.handle_ending(&ending, session, now);
         ending
     }
 
@@ -159,7 +159,7 @@ impl<'a> Connection<'a> {
                 mqtt::write_pubrel(out, self.terms.version, ack.packet_id, ReasonCode::Success);
             }
             ServerPacket::PubAck(ack) | ServerPacket::PubRec(ack) | ServerPacket::PubComp(ack) => {
-                self.outbound.handle_answer(ack, &mut session.suspicion, now);
+                self.outbound.handle_answer(ack, session, now);
             }
             ServerPacket::SubAck(ack) => session.subscriptions.handle_suback(ack, now),
             ServerPacket::UnsubAck(GREETING_PACKET_ID) => self.awaits_greeting = false,

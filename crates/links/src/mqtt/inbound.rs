@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use corelane_core::{Message, NEVER, Protocol, RouteId, Stored, trail};
+use corelane_shard::routes::Arrival;
 use corelane_wire::mqtt::{self, Property, Publish, QoS, ReasonCode, Version};
 
 use super::login::Terms;
-use crate::link::{Arrival, Inlet};
+use crate::link::Inlet;
 
 /// With this much waiting for the router, the socket is not read. It is more than a remote's window usually holds, so
 /// the answers to the link's own messages still get through.

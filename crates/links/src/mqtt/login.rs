@@ -43,7 +43,7 @@ pub(super) async fn log_in(
     greets: bool,
 ) -> Result<(Socket, Terms), Ending> {
     let mut socket = open(link, version, websocket_path).await?;
-    let keep_alive = link.spec.keepalive.as_millis().div_ceil(1000).try_into().unwrap_or(u16::MAX);
+    let keep_alive = link.spec.keepalive_s();
     let login = Login {
         version,
         keep_alive,
@@ -85,7 +85,10 @@ async fn open(link: &Link, version: Version, websocket_path: Option<&str>) -> io
     let server = link.spec.servers.first().ok_or_else(|| io::Error::other("`url` names no server"))?;
     let mut stream = dial(&link.name, server, link.spec.tls.as_ref()).await?;
     let Some(path) = websocket_path else { return Ok(Socket::new(stream, None)) };
-    match within_timeout(WebSocket::open(&mut stream, server, path, version)).await {
+    // The port is left out where it is the usual one, since proxies match the `Host` header as text.
+    let (authority, usual_port) = (server.to_string(), if link.spec.tls.is_some() { ":443" } else { ":80" });
+    let host = authority.strip_suffix(usual_port).unwrap_or(&authority);
+    match within_timeout(WebSocket::open(&mut stream, host, path, version)).await {
         Ok(websocket) => Ok(Socket::new(stream, Some(websocket))),
         Err(cause) => Err(io::Error::other(format!(
             "the WebSocket handshake failed: {cause} (check the port and the path of `url`)"

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use corelane_wire::mqtt::{Ack, QoS, ReasonCode};
 
 use super::Session;
+use super::echoes::EchoId;
 use super::ending::{Ending, is_for_good};
 use super::flights::{Flights, Seat};
 use super::login::Terms;
@@ -37,6 +38,8 @@ struct Job {
     shipment: Shipment,
     /// One for each message that has been sent.
     fates: Vec<Option<Fate>>,
+    /// The same.
+    echoes: Vec<Option<EchoId>>,
     in_flight: usize,
     /// The remote has no room, so the rest is not sent.
     is_cut_short: bool,
@@ -76,8 +79,9 @@ impl Outbound {
     }
 
     pub fn handle_shipment(&mut self, shipment: Shipment) {
-        let fates = Vec::with_capacity(shipment.messages.len());
-        self.jobs.insert(self.next_key, Job { shipment, fates, in_flight: 0, is_cut_short: false });
+        let count = shipment.messages.len();
+        let (fates, echoes) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        self.jobs.insert(self.next_key, Job { shipment, fates, echoes, in_flight: 0, is_cut_short: false });
         self.next_key += 1;
     }
 
@@ -89,7 +93,7 @@ impl Outbound {
     /// Call it when the socket has written everything. True if a ping must be sent for a trial.
     pub fn poll_output(&mut self, session: &mut Session, now: Instant, out: &mut Vec<u8>) -> bool {
         while let Some(seat) = self.unwritten.pop() {
-            self.settle(seat, Fate::Delivered, &mut session.suspicion);
+            self.settle(seat, Fate::Delivered, session);
         }
         if let Some(Trial::Ready(key)) = self.trial {
             self.try_alone(key, session, now, out);
@@ -119,19 +123,23 @@ impl Outbound {
     }
 
     /// The last answer to a message: a PUBACK, a PUBREC that refuses, or a PUBCOMP.
-    pub fn handle_answer(&mut self, Ack { packet_id, reason }: Ack, suspicion: &mut Suspicion, now: Instant) {
+    pub fn handle_answer(&mut self, Ack { packet_id, reason }: Ack, session: &mut Session, now: Instant) {
         let Some(seat) = self.flights.end(packet_id, now) else { return };
         let fate = match reason {
             _ if !reason.is_error() => Fate::Delivered,
             _ if is_for_good(reason) => Fate::Refused(format!("the remote refused it: {reason}").into()),
             _ => Fate::Later(format!("the remote cannot take it now: {reason}").into()),
         };
-        self.settle(seat, fate, suspicion);
+        self.settle(seat, fate, session);
     }
 
     /// Answers every shipment with the fates that are known.
-    pub fn handle_ending(mut self, ending: &Ending, suspicion: &mut Suspicion, now: Instant) {
+    pub fn handle_ending(mut self, ending: &Ending, session: &mut Session, now: Instant) {
+        let Session { suspicion, echoes, .. } = session;
+        echoes.handle_close();
         for (key, job) in self.jobs.iter_mut().filter(|(_, job)| job.in_flight > 0) {
+            let unconfirmed = job.fates.iter().zip(&job.echoes).filter(|(fate, _)| fate.is_none());
+            unconfirmed.filter_map(|(_, echo)| *echo).for_each(|echo| echoes.give_up(echo));
             let route = &job.shipment.route_name;
             match (ending, self.trial) {
                 (Ending::Disconnected(ReasonCode::QuotaExceeded) | Ending::Unconfirmed, _) => {
@@ -190,16 +198,18 @@ impl Outbound {
         let attempt = Attempt { message, is_untouched: job.shipment.is_untouched, qos, packet_id, at: now };
         let outcome = self.publisher.write(&attempt, session, out);
         job.fates.push(None);
+        job.echoes.push(outcome.as_ref().ok().copied().flatten());
         job.in_flight += 1;
         match outcome {
-            Err(cause) => self.settle(seat, Fate::Refused(cause), &mut session.suspicion),
-            Ok(()) if qos == QoS::AtMostOnce => self.unwritten.push(seat),
-            Ok(()) => self.flights.begin(packet_id, seat, now),
+            Err(cause) => self.settle(seat, Fate::Refused(cause), session),
+            Ok(_) if qos == QoS::AtMostOnce => self.unwritten.push(seat),
+            Ok(_) => self.flights.begin(packet_id, seat, now),
         }
         true
     }
 
-    fn settle(&mut self, (key, index): Seat, fate: Fate, suspicion: &mut Suspicion) {
+    fn settle(&mut self, (key, index): Seat, fate: Fate, session: &mut Session) {
+        let Session { suspicion, echoes, .. } = session;
         if self.trial.take_if(|trial| matches!(trial, Trial::Sent(..))).is_some() {
             self.is_others_turn = true;
         }
@@ -211,6 +221,8 @@ impl Outbound {
         }
         if fate == Fate::Delivered {
             suspicion.handle_taken(&job.shipment.messages[index].message());
+        } else if let Some(echo) = job.echoes[index] {
+            echoes.give_up(echo);
         }
         job.in_flight -= 1;
         job.fates[index] = Some(fate);

@@ -10,6 +10,7 @@ use corelane_mqtt::peer;
 use corelane_wire::mqtt::{Property, PublishHead, QoS, Version, is_topic_name};
 
 use super::Session;
+use super::echoes::EchoId;
 use super::login::Terms;
 
 pub(super) struct Publisher {
@@ -37,8 +38,13 @@ impl Publisher {
         Self { terms, is_peer: false, needs_trails: false, translator, own_properties, text }
     }
 
-    /// An error says why the remote could never take the message.
-    pub fn write(&mut self, attempt: &Attempt<'_>, session: &mut Session, out: &mut Vec<u8>) -> Result<(), Arc<str>> {
+    /// Returns the echo that it awaits, if any. An error says why the remote could never take the message.
+    pub fn write(
+        &mut self,
+        attempt: &Attempt<'_>,
+        session: &mut Session,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<EchoId>, Arc<str>> {
         let (Attempt { message, qos, packet_id, .. }, version) = (attempt, self.terms.version);
         let (topic, properties) = match version {
             Version::V5 => self.translator.for_mqtt_5(message),
@@ -76,9 +82,7 @@ impl Publisher {
         }
         head.write(out);
         out.extend_from_slice(message.body);
-        if !self.is_peer && !has_header && !session.subscriptions.routes_for(topic).is_empty() {
-            session.echoes.expect(topic, message.body, message.trail, attempt.at);
-        }
-        Ok(())
+        let echo_qos = if self.is_peer || has_header { None } else { session.subscriptions.qos_of(topic) };
+        Ok(echo_qos.map(|most| session.echoes.expect(topic, message.body, message.trail, most.min(*qos), attempt.at)))
     }
 }

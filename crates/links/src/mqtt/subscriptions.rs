@@ -15,7 +15,8 @@ use super::cover::{cover, covers, split_group};
 use super::ending::CLOSES_THAT_MEAN_NO;
 use super::flights::LAST_PUBLISH_ID;
 use super::login::Terms;
-use crate::link::{Health, Subscription};
+use crate::health::Health;
+use crate::link::Subscription;
 
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
@@ -78,6 +79,12 @@ impl Subscriptions {
             }
         });
         routes
+    }
+
+    /// The QoS at which the remote is asked to send this topic, if it is.
+    pub fn qos_of(&self, topic: &[u8]) -> Option<QoS> {
+        let qos_of = |route: RouteId| self.wishes.iter().find(|wish| wish.route == route).map(|wish| wish.qos);
+        self.routes_for(topic).into_iter().filter_map(qos_of).max()
     }
 
     pub fn is_settled(&self) -> bool {

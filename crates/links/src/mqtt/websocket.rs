@@ -7,7 +7,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{ClientRequestBuilder, Error, HandshakeError, Message};
 
-use corelane_rules::Server;
 use corelane_wire::mqtt::{MAX_PACKET_BYTES, Version};
 
 use crate::dial::Stream;
@@ -24,12 +23,8 @@ struct Wire {
 }
 
 impl WebSocket {
-    pub async fn open(stream: &mut Stream, server: &Server, path: &str, version: Version) -> io::Result<Self> {
-        let Server { host, port } = server;
-        let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
-        // The port is left out where it is the usual one, since proxies match the `Host` header as text.
-        let port = if matches!(port, 80 | 443) { String::new() } else { format!(":{port}") };
-        let uri = format!("ws://{host}{port}/{}", path.strip_prefix('/').unwrap_or(path));
+    pub async fn open(stream: &mut Stream, host: &str, path: &str, version: Version) -> io::Result<Self> {
+        let uri = format!("ws://{host}/{}", path.strip_prefix('/').unwrap_or(path));
         let request = ClientRequestBuilder::new(uri.parse().map_err(io::Error::other)?).with_sub_protocol("mqtt");
         let request = if version == Version::V31 { request.with_sub_protocol("mqttv3.1") } else { request };
         let most = Some(MAX_PACKET_BYTES);
