@@ -85,10 +85,6 @@ def assert_intact(delivery, body, properties, far):
     assert delivery.props.encode() == get(channel, queue).props.encode()
 
 
-def await_reason(router, route, text):
-    eventually(lambda: text in (router.route(route)["waiting_for"] or ""), f"{route} to wait for {text}")
-
-
 def is_routed(channel, exchange, key):
     try:
         publish(channel, exchange, key, b"probe", mandatory=True)
@@ -167,8 +163,8 @@ def test_a_missing_queue_is_waited_for_and_never_declared(far, linked):
     near = linked(PUSH + PULL)
     near.amqp.queue(name="in")
     enqueue(near.channel(), near.amqp.queue(name="out"), *numbers(20))
-    await_reason(near, "push", "there")
-    await_reason(near, "pull", "waiting")
+    near.await_reason("push", "there")
+    near.await_reason("pull", "waiting")
     assert not any(queue_exists(far.amqp.connect(), name) for name in ("there", "waiting"))
 
     assert bodies(Consumer(far.channel(), far.amqp.queue(name="there")).take(20)) == numbers(20)
@@ -178,7 +174,7 @@ def test_a_missing_queue_is_waited_for_and_never_declared(far, linked):
         enqueue(channel, far.amqp.queue(name="waiting"), body)
         assert consumer.next().body == body
         channel.queue_delete("waiting")
-        await_reason(near, "pull", "waiting")
+        near.await_reason("pull", "waiting")
 
 
 def test_a_missing_exchange_is_waited_for(far, linked):
@@ -186,8 +182,8 @@ def test_a_missing_exchange_is_waited_for(far, linked):
     near = linked(COPY + PUSH.replace('queue = "there"', 'exchange = "results"'), KEY="a")
     near.amqp.queue(name="in")
     enqueue(near.channel(), near.amqp.queue(name="out"), *numbers(5))
-    await_reason(near, "push", "no exchange 'results'")
-    await_reason(near, "copy", "no exchange 'events'")
+    near.await_reason("push", "no exchange 'results'")
+    near.await_reason("copy", "no exchange 'events'")
 
     # An alternate exchange leaves no moment at which the new exchange has nowhere to put a message.
     spare = far.amqp.exchange("fanout")
@@ -203,7 +199,7 @@ def test_nothing_is_taken_before_the_destination_exists(far, linked):
     enqueue(channel, far.amqp.queue(name="waiting"), *numbers(5))
     near = linked(PULL)
     near.await_link("far", "up")
-    await_reason(near, "pull", "in")
+    near.await_reason("pull", "in")
     assert ready(channel, "waiting") == 5
     assert bodies(Consumer(near.channel(), near.amqp.queue(name="in")).take(5)) == numbers(5)
 
@@ -231,11 +227,36 @@ def test_a_reload_removes_the_bindings_that_a_route_no_longer_has(far, linked):
     eventually(lambda: not queue_exists(connection, COPIES), "the route's queue to go")
 
 
+def test_bindings_that_a_route_has_lost_while_the_router_was_off_are_removed(far, linked):
+    far.amqp.queue_name(COPIES)
+    far.amqp.exchange("direct", name="events")
+    near = linked(COPY, KEY="old")
+    near.amqp.queue(name="in")
+    await_binding(far, "events", "old")
+
+    near.kill()
+    near.configure(LINK + COPY, {"PORT": far.port("amqp"), "KEY": "new"})
+    near.start()
+    await_binding(far, "events", "new")
+    channel = far.channel()
+    eventually(lambda: not is_routed(channel, "events", "old"), "the old binding to go")
+
+    near.stop()
+    eventually(
+        lambda: channel.queue_declare(COPIES, passive=True).method.consumer_count == 0, "the link to go"
+    )
+    channel.queue_purge(COPIES)
+    near.configure(LINK, {"PORT": far.port("amqp")})
+    near.start()
+    connection = far.amqp.connect()
+    eventually(lambda: not queue_exists(connection, COPIES), "the route's queue to go")
+
+
 def test_a_full_queue_holds_the_route_and_loses_nothing(far, linked):
     far.amqp.queue({"x-max-length": 4, "x-overflow": "reject-publish"}, name="there")
     near, channel = linked(PUSH), far.channel()
     enqueue(near.channel(), near.amqp.queue(name="out"), *numbers(10))
-    await_reason(near, "push", "full")
+    near.await_reason("push", "full")
     assert ready(channel, "there") == 4
     received = set()
     eventually(lambda: received.update(bodies(drain(channel, "there"))) or len(received) == 10, "all ten")
@@ -342,7 +363,7 @@ def test_a_blocked_link_says_why_and_still_drains_the_remote(rabbitmq, routers):
     rabbitmq.ctl("set_vm_memory_high_watermark", "0")
     try:
         enqueue(channel, near.amqp.queue(name="out"), *numbers(50))
-        await_reason(near, "push", "blocked")
+        near.await_reason("push", "blocked")
         assert bodies(Consumer(channel, near.amqp.queue(name="in")).take(5)) == numbers(5)
     finally:
         rabbitmq.ctl("set_vm_memory_high_watermark", "0.6")

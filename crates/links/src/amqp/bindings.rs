@@ -1,20 +1,20 @@
 //! The queue on the remote through which a route takes copies from an exchange.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use corelane_core::translate::binding_key_of;
 use corelane_rules::Intake;
 use corelane_wire::amqp::types::ShortString;
 use corelane_wire::amqp::{MAX_SHORT_STRING_BYTES, method, short_string};
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::TOPIC_EXCHANGE;
 use super::channel::{Channel, Closed};
 use super::connection::Connection;
-use crate::link::TEMPORARY_PREFIX;
+use super::ledger::{Ledger, is_temporary};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Binding {
     exchange: String,
     key: String,
@@ -33,16 +33,6 @@ impl Binding {
             }
             _ => BTreeSet::new(),
         }
-    }
-}
-
-/// By route, the bindings that the link may have made. AMQP has no way to list them.
-#[derive(Clone, Default)]
-pub(super) struct Ledger(Arc<Mutex<HashMap<Arc<str>, BTreeSet<Binding>>>>);
-
-impl Ledger {
-    pub fn route_names(&self) -> Vec<Arc<str>> {
-        self.0.lock().keys().cloned().collect()
     }
 }
 
@@ -68,11 +58,11 @@ impl OwnQueue {
     ///
     /// An error closes a channel, so this does not use the consumer's.
     pub async fn arrange(&self, wanted: &BTreeSet<Binding>, connection: &Arc<Connection>) -> Result<(), Closed> {
-        let known = self.ledger.0.lock().get(&self.route_name).cloned().unwrap_or_default();
+        let known = self.ledger.of(&self.route_name);
         if known.is_empty() && wanted.is_empty() {
             return Ok(());
         }
-        self.note(known.union(wanted).cloned().collect());
+        self.ledger.note(&self.route_name, known.union(wanted).cloned().collect()).await;
         let bound = self.bind(wanted, connection).await;
         for stale in known.difference(wanted) {
             let (queue, exchange, routing_key) = self.names_in(stale);
@@ -84,16 +74,20 @@ impl OwnQueue {
                 other => other?,
             }
         }
-        self.note(wanted.clone());
         if wanted.is_empty() {
             let delete = method!(
                 Queue,
-                queue::Delete { queue: short_string(&self.name), if_empty: !self.is_temporary(), ..Default::default() }
+                queue::Delete {
+                    queue: short_string(&self.name),
+                    if_empty: !is_temporary(&self.route_name),
+                    ..Default::default()
+                }
             );
             if let Err(why) = Channel::open(connection).await?.call(&delete).await {
                 tracing::info!("the queue {:?} stays on the remote: {why}", self.name);
             }
         }
+        self.ledger.note(&self.route_name, wanted.clone()).await;
         bound
     }
 
@@ -102,7 +96,7 @@ impl OwnQueue {
             return Ok(());
         }
         let (mut channel, queue) = (Channel::open(connection).await?, short_string(&self.name));
-        let exclusive = self.is_temporary();
+        let exclusive = is_temporary(&self.route_name);
         channel
             .call(&method!(Queue, queue::Declare { queue, durable: !exclusive, exclusive, ..Default::default() }))
             .await?;
@@ -113,20 +107,7 @@ impl OwnQueue {
         Ok(())
     }
 
-    fn is_temporary(&self) -> bool {
-        self.route_name.starts_with(TEMPORARY_PREFIX)
-    }
-
     fn names_in(&self, binding: &Binding) -> (ShortString, ShortString, ShortString) {
         (short_string(&self.name), short_string(&binding.exchange), short_string(&binding.key))
-    }
-
-    fn note(&self, bindings: BTreeSet<Binding>) {
-        let mut ledger = self.ledger.0.lock();
-        if bindings.is_empty() {
-            ledger.remove(&self.route_name);
-        } else {
-            ledger.insert(self.route_name.clone(), bindings);
-        }
     }
 }

@@ -37,9 +37,9 @@ impl Login<'_> {
         };
         let stream = dial(self.link_name, server, self.spec.tls.as_ref()).await?;
         let mut dialogue = Dialogue { stream, input: Vec::new() };
-        let terms = within_timeout(self.negotiate(&mut dialogue, vhost, direction)).await.map_err(|cause| {
-            io::Error::new(cause.kind(), format!("cannot log in to {}:{}: {cause}", server.host, server.port))
-        })?;
+        let terms = within_timeout(self.negotiate(&mut dialogue, vhost, direction))
+            .await
+            .map_err(|cause| io::Error::new(cause.kind(), format!("cannot log in to {server}: {cause}")))?;
         Ok(Connection::new(terms, dialogue.stream, dialogue.input))
     }
 
@@ -70,7 +70,7 @@ impl Login<'_> {
         let channel_max = if channel_max == 0 { u16::MAX } else { channel_max };
         let frame_max =
             if frame_max == 0 { MOST_FRAME_BYTES } else { frame_max.clamp(MIN_FRAME_MAX, MOST_FRAME_BYTES) };
-        let heartbeat = self.spec.keepalive.as_millis().div_ceil(1000).try_into().unwrap_or(u16::MAX);
+        let heartbeat = self.spec.keepalive_s();
         dialogue.send(&method!(Connection, connection::TuneOk { channel_max, frame_max, heartbeat })).await?;
         dialogue.send(&method!(Connection, connection::Open { virtual_host: short_string(vhost) })).await?;
         let method!(Connection, connection::OpenOk { .. }) = dialogue.receive().await? else {

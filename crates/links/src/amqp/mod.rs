@@ -8,6 +8,7 @@ mod channel;
 mod connection;
 mod content;
 mod destination;
+mod ledger;
 mod login;
 mod publisher;
 mod source;
@@ -20,11 +21,13 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 
-use self::bindings::{Ledger, OwnQueue};
+use self::bindings::OwnQueue;
 use self::destination::{Destination, Suspects};
+use self::ledger::Ledger;
 use self::login::Login;
 use self::source::Source;
-use crate::link::{Health, Inlet, Link, Shipment, Wishes};
+use crate::health::Health;
+use crate::link::{Inlet, Link, Shipment, Wishes};
 
 /// The exchange that topics stand for.
 const TOPIC_EXCHANGE: &str = "amq.topic";
@@ -32,7 +35,8 @@ const TOPIC_EXCHANGE: &str = "amq.topic";
 pub(crate) async fn run(link: Link) {
     let Link { name, spec, client_id, wishes, inlet, mut shipments, health } = link;
     let login = Login { link_name: &name, spec: &spec, client_id: &client_id };
-    let client = Client { login, wishes, inlet, health, ledger: Ledger::default(), suspects: Arc::default() };
+    let ledger = Ledger::load(&name, inlet.local.operator.clone());
+    let client = Client { login, wishes, inlet, health, ledger, suspects: Arc::default() };
     loop {
         let cause = client.stay_connected(&mut shipments).await;
         sleep(client.health.report_down(&cause)).await;

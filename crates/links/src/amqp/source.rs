@@ -9,6 +9,7 @@ use corelane_core::Message;
 use corelane_core::translate::binding_key_of;
 use corelane_matcher::{Amqp, Filter};
 use corelane_rules::{Intake, Place};
+use corelane_shard::routes::Arrival;
 use corelane_wire::amqp::{self, method, short_string};
 use smallvec::smallvec;
 use tokio::sync::watch;
@@ -19,7 +20,8 @@ use super::channel::{Channel, Closed, Event};
 use super::connection::Connection;
 use super::content::Delivery;
 use super::{TOPIC_EXCHANGE, changed};
-use crate::link::{Arrival, Health, Inlet, Subscription, Wishes};
+use crate::health::Health;
+use crate::link::{Inlet, Subscription, Wishes};
 
 const PREFETCH: u16 = 2048;
 /// The remote sends one half while the other goes to the disk.
