@@ -1,12 +1,16 @@
 """Routes go on after what they stand on has been deleted or changed."""
 
+import contextlib
 import json
 import time
+from pathlib import Path
 
 import pytest
 
+from rig.mqtt_link import numbers, publish_all
 from support import eventually
-from support.amqp import enqueue, get
+from support.amqp import Consumer, bodies, enqueue, get
+from support.mqtt import payloads
 
 IN_PLANT = """
 [route.copy]
@@ -28,14 +32,60 @@ def test_routes_follow_a_virtual_host_that_is_deleted_and_made_again(routers):
     listener = router.subscriber("out")
     for text in ("first", "second", "third"):
         router.api.put("vhosts", "plant")
-        router.await_route("copy", "running")
-        router.await_route("fan", "running")
         for exchange in ("amq.topic", "amq.fanout"):
             message = {"routing_key": "in", "payload": text, "payload_encoding": "string"}
             router.api.request("POST", "exchanges", "plant", exchange, "publish", json=message)
             assert listener.next().payload == text.encode()
         router.api.delete("vhosts", "plant")
     assert router.reload(route('topic = "out"'))
+
+
+def test_the_definitions_that_make_a_virtual_host_bring_its_routes_at_once(routers):
+    router = routers(IN_PLANT)
+    everything = {"configure": ".*", "write": ".*", "read": ".*"}
+    definitions = {
+        "vhosts": [{"name": "plant"}],
+        "permissions": [{"user": "guest", "vhost": "plant", **everything}],
+    }
+    router.api.post("definitions", **definitions)
+    bindings = router.api.get("exchanges", "plant", "amq.fanout", "bindings", "source")
+    assert [binding["destination"] for binding in bindings] == ["amq.route.fan.inbox"]
+
+
+def test_routes_take_the_wills_and_dead_letters_that_fell_due_while_the_router_was_off(routers):
+    router = routers(route('queue = "out"'))
+    router.amqp.queue(name="out")
+    expiring = {
+        "x-message-ttl": 1000,
+        "x-dead-letter-exchange": "amq.topic",
+        "x-dead-letter-routing-key": "in",
+    }
+    router.amqp.queue(expiring, name="expiring")
+    router.mqtt(version="5", will=("in", b"will"), SessionExpiryInterval=600)
+    enqueue(router.channel(), "expiring", b"dead letter", delivery_mode=2)
+    router.kill()
+    time.sleep(1)
+    router.start()
+    inbox = Consumer(router.channel(), "out")
+    assert sorted(bodies(inbox.take(2))) == [b"dead letter", b"will"]
+
+
+def test_an_idle_router_with_routes_does_not_wake(routers):
+    router = routers(route('queue = "out"'))
+    router.amqp.queue(name="out")
+
+    def switches():
+        """Of the whole process."""
+        statuses = Path(f"/proc/{router.process.pid}/task").glob("*/status")
+        with contextlib.suppress(OSError):
+            return [status.read_text().partition("voluntary_ctxt_switches")[2] for status in statuses]
+
+    def is_asleep():
+        before = switches()
+        time.sleep(0.5)
+        return before and switches() == before
+
+    eventually(is_asleep, "every thread to sleep")
 
 
 def test_a_deleted_outbox_comes_back(routers):
@@ -134,19 +184,58 @@ def test_samples_leave_the_reserve_of_the_disk_alone(routers):
     assert space() == "full"
 
 
-def test_a_route_from_a_link_shows_that_a_subscriber_holds_it_back(routers):
+def test_a_route_from_a_link_shows_that_its_outbox_holds_it_back(routers):
     far = routers("")
     link = f'[link.far]\nurl = "mqtt://{far.address()}"\n'
-    near = routers(link + '[route.r]\nfrom = { link = "far", topic = "in" }\nto = { topic = "out" }')
-    full = near.amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"}, bind=("amq.topic", "out"))
+    near = routers(link + '[route.r]\nfrom = { link = "far", topic = "in" }\nto = { queue = "out" }')
+    near.amqp.queue(name="out")
+    near.refuse_all("amq.route.r.outbox")
     near.await_route("r", "running")
     far.mqtt().publish("in", b"1")
-    eventually(lambda: "no room" in (near.route("r")["waiting_for"] or ""), "a reason")
-    near.channel().queue_delete(full)
+    near.await_reason("r", "no room")
+    near.api.delete("policies", "/", "amq.route.r.outbox")
+    assert get(near.channel(), "out").body == b"1"
     near.await_route("r", "running")
 
 
-def test_other_subscribers_get_few_copies_while_one_is_full(routers):
+@pytest.mark.parametrize("more", ["", 'otherwise = { queue = "rejects" }', "batch = { max = 1 }"])
+def test_a_full_subscriber_holds_up_no_link_and_repeats_nothing(routers, more):
+    far = routers("")
+    near = routers(f"""
+    [link.far]
+    url = "mqtt://{far.address()}"
+
+    [route.other]
+    from = {{ link = "far", topic = "in/#" }}
+    to = {{ topic = "out/other" }}
+
+    [route.r]
+    from = {{ link = "far", topic = "in/#" }}
+    to = {{ topic = "out/r" }}
+    {more}
+    """)
+    # Each is declared on a connection of its own, so both shards have one.
+    for name in ("full-1", "full-2"):
+        channel = near.channel()
+        channel.queue_declare(
+            name, durable=True, arguments={"x-max-length": 1, "x-overflow": "reject-publish"}
+        )
+        channel.queue_bind(name, "amq.topic", "out.r")
+    near.amqp.queue(name="rejects")
+    near.await_route("r", "running")
+    listeners, sent = [near.subscriber("out/r"), near.subscriber("out/other")], numbers(20)
+    publish_all(far.mqtt(), "in/a", sent)
+
+    aside = "rejects" if "otherwise" in more else "amq.route.r.parked"
+    eventually(lambda: near.route("r")["diverted" if "otherwise" in more else "parked"] == 19, "the refusals")
+    assert [body.strip(b"[]") for body in bodies(Consumer(near.channel(), aside).take(19))] == sent[1:]
+    for listener in listeners:
+        assert [payload.strip(b"[]") for payload in payloads(listener.drain())] == sent
+    assert "subscriber" in near.route("r")["last_error"]["text"]
+    assert near.route("other")["parked"] == 0
+
+
+def test_a_queue_source_waits_for_a_full_subscriber_and_the_others_get_few_copies(routers):
     router = routers('[route.r]\nfrom = { queue = "jobs" }\nto = { topic = "out" }')
     router.amqp.queue({"x-max-length": 0, "x-overflow": "reject-publish"}, bind=("amq.topic", "out"))
     listener, started = router.subscriber("out"), time.monotonic()
@@ -158,4 +247,4 @@ def test_other_subscribers_get_few_copies_while_one_is_full(routers):
 def test_a_route_shows_that_its_source_queue_is_exclusive(routers):
     router = routers('[route.r]\nfrom = { queue = "private" }\nto = { topic = "out" }')
     router.channel().queue_declare("private", exclusive=True)
-    eventually(lambda: "exclusive" in (router.route("r")["waiting_for"] or ""), "a reason")
+    router.await_reason("r", "exclusive")

@@ -171,6 +171,29 @@ def test_a_backlog_does_not_get_round_the_permissions_of_the_user(routers):
     eventually(lambda: router.route("new")["parked"] == 1, "the forbidden message to be parked")
 
 
+def test_the_backlog_of_the_file_is_not_for_a_user_who_may_not_read_it(routers):
+    waiting = '[route.file]\nfrom = { topic = "file/in" }\nto = { queue = "missing" }\n'
+    router = routers(waiting + CONTROL)
+    add_remote_user(router, read=r"^new\.")
+    backend, listener = Backend(router), router.subscriber("out/#")
+    listener.publish("file/in", b"secret")
+    repointed = NEW_ROUTE | {"to": {"topic": "out/new", "queue": None}}
+    assert "the file's route" in backend.refused({"route": {"file": repointed}})
+    from_outbox = NEW_ROUTE | {"from": {"queue": "amq.route.file.outbox"}}
+    assert "belongs to a route" in backend.refused({"route": {"new": from_outbox}})
+    backend.accepted({"route": {"file": None}})
+    assert "the file's route" in backend.refused({"route": {"file": NEW_ROUTE}})
+
+    router.cli("overlay", "clear")
+    assert router.reload(CONTROL)
+    backend = Backend(router)
+    assert "an earlier route" in backend.refused({"route": {"file": NEW_ROUTE}})
+    assert listener.drain() == []
+    add_remote_user(router)
+    backend.accepted({"route": {"file": NEW_ROUTE}})
+    assert listener.next().payload == b"secret"
+
+
 def test_an_overlay_that_no_longer_fits_does_not_stop_the_router(router):
     Backend(router).accepted({"route": {"new": NEW_ROUTE, "file": {"enabled": False}}})
     router.configure(CONTROL)
@@ -218,8 +241,13 @@ def test_a_password_is_not_sent_to_a_new_address(linked, routers):
     assert login.password not in json.dumps([report, near.cli_json("status"), overlay(near), near.log()])
 
 
-def test_a_forwarded_client_cannot_give_orders(linked):
-    near, far, backend, _ = linked(routes='[route.up]\nfrom = { topic = "edge/#" }\nto = { link = "far" }\n')
+@pytest.mark.parametrize("way", ["far", "second"])
+def test_a_forwarded_client_cannot_give_orders(linked, way):
+    near, far, backend, _ = linked()
+    second = f'[link.second]\nurl = "amqp://{far.address("amqp")}"\n'
+    up = f'[route.up]\nfrom = {{ topic = "edge/#" }}\nto = {{ link = "{way}" }}\n'
+    assert near.reload(near.config_file.read_text().replace(FILE_ROUTE, second + up))
+    assert list(backend.next()["DeviceTwinReported"]["route"]) == ["up"]
     receiver = far.subscriber("edge/data")
     client = near.mqtt(user=None, password=None)
     client.publish("edge/twin", json.dumps({"DeviceTwinDesired": {"route": {"new": NEW_ROUTE}}}))

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use corelane_core::{RouteId, ShardId, Topology};
+use corelane_core::{RouteId, ShardId};
 use corelane_rules::{Intake, Plan, Side};
 use corelane_shard::Amendment;
 use corelane_shard::routes::{Marker, Route, Taker, Takers, Tally};
 use corelane_wire::mqtt::QoS;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use crate::leftovers::delete_if_empty;
@@ -16,7 +17,7 @@ use crate::local::Local;
 use crate::running_link::RunningLink;
 use crate::running_route::{RunningRoute, may_take};
 use crate::switchboard::{News, Tell};
-use crate::wiring::Wiring;
+use crate::wiring::Wirer;
 
 pub(crate) struct Watcher {
     pub side: Side,
@@ -34,16 +35,19 @@ pub(crate) struct Board {
     pub routes: BTreeMap<String, RunningRoute>,
     watchers: BTreeMap<RouteId, Watcher>,
     marker: Marker,
-    wiring: Wiring,
+    wirer: Arc<Mutex<Wirer>>,
     last_id: u32,
-    /// The version of the topology that the wiring was made for, and which routes were stalled then.
-    reviewed: (u64, Vec<RouteId>),
 }
 
 impl Board {
     pub fn new(local: Local) -> Self {
-        let (links, routes, watchers, wiring, reviewed) = Default::default();
-        Self { local, links, routes, watchers, marker: Marker::new(fastrand::u64(..)), wiring, last_id: 0, reviewed }
+        let wirer = Arc::<Mutex<Wirer>>::default();
+        let (for_control, changes) = (wirer.clone(), local.changes.clone());
+        local.operator.follow_topology(Box::new(move |topology| for_control.lock().rewire(topology)), move || {
+            changes.send_replace(());
+        });
+        let (links, routes, watchers) = Default::default();
+        Self { local, links, routes, watchers, marker: Marker::new(fastrand::u64(..)), wirer, last_id: 0 }
     }
 
     /// With no runtime, the plan must be empty.
@@ -52,10 +56,7 @@ impl Board {
         let client_ids = self.client_ids(plan)?;
         // The subscriptions change in one step. Until then, the shards know both the old routes and the new.
         self.install(old.values().chain(new.values()));
-        if let Err(error) = self.rewire(&new) {
-            self.install(old.values());
-            return Err(error);
-        }
+        self.rewire(&new)?;
         self.links.retain(|name, _| plan.links.contains_key(name));
         let is_kept = |name: &String, running: &RunningRoute| {
             new.get(name).is_some_and(|(_, route)| Arc::ptr_eq(route, &running.route))
@@ -98,31 +99,20 @@ impl Board {
         let id = self.next_id();
         self.watchers.insert(id, watcher);
         self.install(self.running().values());
-        self.refresh();
+        self.review();
         id
     }
 
     pub fn remove_watcher(&mut self, id: RouteId) {
         self.watchers.remove(&id);
-        self.refresh();
+        self.review();
         self.install(self.running().values());
     }
 
     /// Catches up with the topology, and with destinations that have filled or emptied.
-    pub fn review(&mut self) {
-        let stalled = self.routes.values().filter(|running| running.gate.is_stalled(false)).map(|running| running.id);
-        let seen = (self.local.operator.topology(Topology::version), stalled.collect());
-        if self.reviewed != seen {
-            self.reviewed = seen;
-            self.refresh();
-        }
-    }
-
-    fn refresh(&mut self) {
-        if let Err(error) = self.rewire(&self.running()) {
-            // What stood in the way was a change of the topology, so the next review tries again.
-            tracing::debug!("cannot connect the routes: {error}");
-        }
+    pub fn review(&self) {
+        // It fails only when the router is stopping.
+        _ = self.rewire(&self.running());
         self.review_sources();
     }
 
@@ -149,7 +139,7 @@ impl Board {
             let mut route = route.map_err(|mistake| format!("route {name:?}: {mistake}"))?;
             // Until the change is in force, the old route can add to an outbox that is empty now.
             let was_in_use = |outbox: &str| old.as_ref().is_some_and(|(_, old)| old.has_outbox(outbox));
-            route.keep_outboxes(|outbox| was_in_use(outbox) || self.local.has_backlog(outbox));
+            route.keep_outboxes(|outbox| was_in_use(outbox) || !self.local.vhosts_with_backlog(outbox).is_empty());
             // What a link has already taken for the old route goes through the new one.
             let heir =
                 old.filter(|(_, old)| matches!(spec.from.side, Side::Link(_)) && old.spec.from.side == spec.from.side);
@@ -172,11 +162,10 @@ impl Board {
         };
         let ids =
             plan.links.iter().map(|(name, spec)| spec.client_id.clone().unwrap_or_else(|| made_up(name))).collect();
-        self.amend(amendments).map(|()| ids)
-    }
-
-    fn amend(&self, amendments: Vec<Amendment>) -> Result<(), String> {
-        if amendments.is_empty() { Ok(()) } else { self.local.operator.amend(amendments) }
+        if !amendments.is_empty() {
+            operator.amend(amendments)?;
+        }
+        Ok(ids)
     }
 
     fn install<'a>(&self, routes: impl Iterator<Item = &'a (RouteId, Arc<Route>)>) {
@@ -192,23 +181,17 @@ impl Board {
         self.local.operator.on_shards(move |shard| shard.set_takers(takers.clone(), marker.clone()));
     }
 
-    fn rewire(&mut self, routes: &Routes) -> Result<(), String> {
-        let mut wiring = Wiring::default();
-        let amendments = self.local.operator.topology(|topology| {
-            routes.values().for_each(|(id, route)| wiring.add_route(*id, route, topology));
-            for (id, watcher) in &self.watchers {
-                if let Side::Local { vhost } = &watcher.side
-                    && let Some(vhost) = topology.find_vhost(vhost.as_bytes())
-                {
-                    wiring.subscribe(vhost, &watcher.filters, *id);
-                }
-            }
-            wiring.amendments_from(&self.wiring, topology)
+    fn rewire(&self, routes: &Routes) -> Result<(), String> {
+        let local_watchers = self.watchers.iter().filter_map(|(id, watcher)| match &watcher.side {
+            Side::Local { vhost } => Some((*id, vhost.clone(), watcher.filters.clone())),
+            Side::Link(_) => None,
         });
-        self.amend(amendments)?;
-        self.wiring = wiring;
-        self.local.changes.send_replace(());
-        Ok(())
+        let (operator, mut wirer) = (&self.local.operator, self.wirer.lock());
+        (wirer.routes, wirer.watchers) = (routes.values().cloned().collect(), local_watchers.collect());
+        let is_in_line = operator.topology(|topology| wirer.catch_up(topology));
+        drop(wirer);
+        // The control thread asks the wirer for the rest of any list.
+        if is_in_line { Ok(()) } else { operator.amend(Vec::new()) }
     }
 
     /// Opens and closes the routes' gates, and tells each link what is wanted of it.
@@ -253,7 +236,10 @@ impl Board {
     /// One that still holds messages stays, for an operator to look at.
     fn delete_spare_queues(&self) {
         let operator = &self.local.operator;
-        for (name, queue) in operator.topology(|topology| self.wiring.spare_queues(topology)) {
+        let wirer = self.wirer.lock();
+        let spare = operator.topology(|topology| wirer.spare_queues(topology));
+        drop(wirer);
+        for (name, queue) in spare {
             let is_in_use =
                 self.routes.values().any(|RunningRoute { route, .. }| route.parking == name || route.has_outbox(&name));
             let delete = move |shard: &mut corelane_shard::Shard| delete_if_empty(shard, queue);

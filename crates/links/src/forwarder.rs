@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use corelane_core::translate::Translator;
 use corelane_core::{DeliveryId, Message, Protocol, Stored};
-use corelane_io::now;
 use corelane_rules::{Place, Rights, Side};
-use corelane_shard::routes::{Errand, Exit, Route};
+use corelane_shard::routes::{Aim, Errand, Exit, Progress, Route};
 use smallvec::smallvec;
 use tokio::time::{Instant, sleep_until};
 
@@ -15,7 +14,7 @@ use crate::batcher::{Batcher, Parcel};
 use crate::gate::Gate;
 use crate::leftovers::former_homes;
 use crate::link::{Fate, ship_all_but};
-use crate::local::{Local, Pipe, find_queue, lack_of};
+use crate::local::{FULL_SUBSCRIBER, Local, Pipe, find_queue, lack_of};
 use crate::running_link::Dock;
 
 /// The most messages that are out of the outbox at a time. A quarter of a shard's memory bounds them too.
@@ -54,8 +53,16 @@ impl Forwarder {
             let window = self.next_window(16);
             let Some(pipe) = self.local.open_pipe(vhost, outbox, window).await else { return };
             let stall = self.drain(pipe, window, &mut backoff).await;
-            self.gate.set_stall(self.is_otherwise, stall);
+            self.set_stall(stall);
             backoff.pause().await;
+        }
+    }
+
+    fn set_stall(&self, cause: Option<Arc<str>>) {
+        let is_change = self.gate.is_stalled(self.is_otherwise) != cause.is_some();
+        self.gate.set_stall(self.is_otherwise, cause);
+        if is_change {
+            self.local.changes.send_replace(());
         }
     }
 
@@ -115,7 +122,7 @@ impl Forwarder {
             let (settled, outcome) = self.deliver(parcels, &pipe).await;
             if !settled.is_empty() {
                 backoff.reset();
-                self.gate.set_stall(self.is_otherwise, None);
+                self.set_stall(None);
             }
             window = self.next_window(window);
             pipe.settle(settled, window);
@@ -196,9 +203,16 @@ impl Forwarder {
         let (operator, queue) =
             (&self.local.operator, if let Place::Queue(name) = &target.place { Some(name) } else { None });
         let home = queue.and_then(|name| operator.topology(|topology| find_queue(topology, vhost, name)));
-        let errand = Errand::Publish { vhost: vhost.into(), messages, mandatory: queue.is_some() };
-        let mut fates =
-            vec![Fate::Delivered; self.local.run(home.map_or(pipe.shard, |queue| queue.shard), errand).await];
+        let aim = match target.place {
+            Place::Queue(_) => Aim::Queue,
+            Place::Topic(_) if !self.route.consumes() => Aim::Topic(self.route.clone()),
+            _ => Aim::Exchange,
+        };
+        let errand = Errand::Publish { vhost: vhost.into(), messages, aim };
+        let Progress { accepted, declined } =
+            self.local.run(home.map_or(pipe.shard, |queue| queue.shard), errand).await;
+        let mut fates = vec![Fate::Delivered; accepted];
+        declined.into_iter().for_each(|(index, _)| fates[index] = Fate::Refused(FULL_SUBSCRIBER.into()));
         if fates.len() < count && operator.topology(|topology| lack_of(target, topology)).is_none() {
             fates.push(Fate::Later("its destination is full".into()));
         }
@@ -207,18 +221,8 @@ impl Forwarder {
 
     /// False if neither `otherwise` nor the parking queue can take the message now.
     async fn set_aside(&self, refused: &Stored, cause: &str, pipe: &Pipe) -> bool {
-        let route = &self.route;
-        route.complain(route.tally.of_links(), now(), &format!("a message was refused: {cause}"));
-        let errand = |may_divert| Errand::SetAside {
-            route: route.clone(),
-            message: Stored::new(&refused.message()),
-            may_divert,
-        };
-        if route.otherwise.is_some() && !self.is_otherwise && self.local.run(pipe.shard, errand(true)).await == 1 {
-            return true;
-        }
-        self.local.add_queue(&route.home, &route.parking).await;
-        self.local.run(pipe.shard, errand(false)).await == 1
+        let messages = Arc::from([Stored::new(&refused.message())]);
+        self.local.set_aside(pipe.shard, &self.route, messages, cause, !self.is_otherwise).await == 1
     }
 }
 

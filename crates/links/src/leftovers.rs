@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use corelane_core::{Query, QueueId, Topology};
-use corelane_rules::{Intake, Rights};
+use corelane_core::{Query, QueueId, Topology, Vhost};
+use corelane_rules::Rights;
 use corelane_shard::Shard;
 use corelane_shard::routes::Route;
 
@@ -12,13 +12,14 @@ use crate::local::{Local, find_queue};
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 impl Local {
-    /// Whether a queue of this name holds messages, in any virtual host. It blocks.
-    pub fn has_backlog(&self, name: &str) -> bool {
+    /// The virtual hosts in which a queue of this name holds messages. It blocks.
+    pub fn vhosts_with_backlog(&self, name: &str) -> Vec<String> {
         let queues: Vec<_> = self.operator.topology(|topology| {
-            topology.vhosts().filter_map(|(_, tables)| Some(tables.queue(name.as_bytes())?.id)).collect()
+            let find = |vhost: &Vhost| Some((vhost.name.to_string(), vhost.queue(name.as_bytes())?.id));
+            topology.vhosts().filter_map(|(_, vhost)| find(vhost)).collect()
         });
         let holds_messages = |queue: QueueId| self.operator.on_shard(queue.shard, move |shard| !is_empty(shard, queue));
-        queues.into_iter().any(|queue| holds_messages(queue) == Some(true))
+        queues.into_iter().filter(|&(_, queue)| holds_messages(queue) == Some(true)).map(|(vhost, _)| vhost).collect()
     }
 
     /// Waits until a queue is empty, and deletes it.
@@ -35,7 +36,7 @@ pub(crate) fn former_homes(route: &Route, outbox: &str, topology: &Topology) -> 
     let may_read = |vhost: &String| {
         route.spec.user.as_ref().is_none_or(|user| {
             let rights = Rights::of(user, vhost, topology);
-            rights.is_ok_and(|rights| rights.check_intake(&Intake::Queue(outbox.into())).is_ok())
+            rights.is_ok_and(|rights| rights.may_read_queue(outbox))
         })
     };
     let holders = topology.vhosts().filter(|(_, tables)| tables.queue(outbox.as_bytes()).is_some());

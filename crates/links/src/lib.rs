@@ -20,12 +20,12 @@ mod running_link;
 mod running_route;
 mod status;
 mod switchboard;
+mod tls;
 mod wiring;
 
-pub use dial::check_tls_files;
 pub use remote::Director;
 pub use status::*;
-pub use switchboard::{News, Switchboard, Watch};
+pub use tls::check_tls_files;
 
 /// Whether this build can run Kafka links.
 pub const HAS_KAFKA: bool = cfg!(feature = "kafka");

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use corelane_core::{DropReason, DropSite, RouteId, ShardId, Stored};
 use corelane_rules::{Intake, LinkSpec, Place};
+use corelane_shard::routes::Arrival;
 use corelane_wire::mqtt::QoS;
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub(crate) use crate::health::Health;
+use crate::health::Health;
 use crate::local::{Local, NO_ROOM};
-pub(crate) use corelane_shard::routes::Arrival;
 
 /// Starts the name of a subscription that must leave nothing behind on the remote. No route can have such a name.
 pub(crate) const TEMPORARY_PREFIX: &str = "(temporary-";

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use corelane_core::{DeliveryId, PipeId, QueueId, QueueSpec, ShardId, Stored, Topology};
-use corelane_io::Operator;
+use corelane_io::{Operator, now};
 use corelane_rules::{Place, Side, Target};
 use corelane_shard::Amendment;
-use corelane_shard::routes::{Arrival, Errand};
+use corelane_shard::routes::{Arrival, Errand, Progress, Route};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::backoff::Backoff;
@@ -15,20 +15,20 @@ use crate::backoff::Backoff;
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 pub(crate) const NO_ROOM: &str =
     "there is no room for its next message (is the disk full, or a queue that it reaches?)";
+pub(crate) const FULL_SUBSCRIBER: &str = "a subscriber of its topic is full";
 
 #[derive(Clone)]
 pub(crate) struct Local {
     pub operator: Operator,
-    /// Rings after the topology has changed.
+    /// Rings after the topology has changed, and when a destination has filled or emptied.
     pub changes: watch::Sender<()>,
 }
 
 impl Local {
-    /// How many of its messages were accepted, counted from the front.
-    pub async fn run(&self, shard: ShardId, errand: Errand) -> usize {
-        let (reply, accepted) = oneshot::channel();
-        self.operator.tell_shard(shard, move |shard| shard.run_errand(errand, move |count| _ = reply.send(count)));
-        accepted.await.unwrap_or(0)
+    pub async fn run(&self, shard: ShardId, errand: Errand) -> Progress {
+        let (reply, progress) = oneshot::channel();
+        self.operator.tell_shard(shard, move |shard| shard.run_errand(errand, move |done| _ = reply.send(done)));
+        progress.await.unwrap_or_default()
     }
 
     /// Takes messages through their routes. It returns when all are at their destinations or on the disk.
@@ -44,7 +44,9 @@ impl Local {
         let mut moved_at = Instant::now();
         let (arrivals, mut first, mut backoff) = (Arc::<[_]>::from(arrivals), 0, Backoff::steep());
         loop {
-            let accepted = self.run(shard, Errand::Route { arrivals: arrivals.clone(), first, is_from_link }).await;
+            let errand = Errand::Route { arrivals: arrivals.clone(), first, is_from_link };
+            let Progress { accepted, declined } = self.run(shard, errand).await;
+            self.set_declined_aside(shard, &arrivals[first..], declined, &mut tell_stuck).await;
             first += accepted;
             if first == arrivals.len() {
                 return;
@@ -58,6 +60,54 @@ impl Local {
         }
     }
 
+    async fn set_declined_aside(
+        &self,
+        shard: ShardId,
+        arrivals: &[Arrival],
+        mut declined: Vec<(usize, Arc<Route>)>,
+        tell_stuck: &mut impl FnMut(&Arrival),
+    ) {
+        while let Some((_, route)) = declined.first().cloned() {
+            let of_route = declined.extract_if(.., |(_, other)| Arc::ptr_eq(other, &route));
+            let refused: Vec<_> = of_route.map(|(index, _)| &arrivals[index]).collect();
+            let (mut done, mut backoff) = (0, Backoff::quick());
+            loop {
+                let messages = refused[done..].iter().map(|arrival| Stored::new(&arrival.message.message())).collect();
+                done += self.set_aside(shard, &route, messages, FULL_SUBSCRIBER, true).await;
+                let Some(&stuck) = refused.get(done) else { break };
+                tell_stuck(stuck);
+                backoff.pause().await;
+            }
+        }
+    }
+
+    /// Sends refused messages to `otherwise` if it may and can, and parks the rest. Returns how many have found room.
+    pub async fn set_aside(
+        &self,
+        shard: ShardId,
+        route: &Arc<Route>,
+        messages: Arc<[Stored]>,
+        cause: &str,
+        may_divert: bool,
+    ) -> usize {
+        route.complain(route.tally.of_links(), now(), &format!("a message was refused: {cause}"));
+        let errand = |first, may_divert| Errand::SetAside {
+            route: route.clone(),
+            messages: messages.clone(),
+            first,
+            may_divert,
+        };
+        let mut done = 0;
+        if may_divert && route.otherwise.is_some() {
+            done = self.run(shard, errand(0, true)).await.accepted;
+        }
+        if done < messages.len() {
+            self.add_queue(&route.home, &route.parking).await;
+            done += self.run(shard, errand(done, false)).await.accepted;
+        }
+        done
+    }
+
     /// Waits until `look` finds what it looks for.
     pub async fn until<T>(&self, mut look: impl FnMut(&Topology) -> Option<T>) -> T {
         let mut changes = self.changes.subscribe();
@@ -69,7 +119,7 @@ impl Local {
         }
     }
 
-    pub async fn add_queue(&self, vhost: &str, name: &str) {
+    async fn add_queue(&self, vhost: &str, name: &str) {
         if self.operator.topology(|topology| find_queue(topology, vhost, name)).is_none() {
             let (operator, amendment) = (self.operator.clone(), own_queue(vhost, name));
             _ = tokio::task::spawn_blocking(move || operator.amend(vec![amendment])).await;

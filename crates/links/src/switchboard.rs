@@ -9,24 +9,24 @@ use corelane_core::report::Waypoint;
 use corelane_core::{Message, Publish, RouteId, ShardId, Stored, VhostId};
 use corelane_io::Operator;
 use corelane_rules::{Plan, Side};
-use corelane_shard::routes::{Errand, Route};
+use corelane_shard::routes::{Aim, Errand, Route};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::board::{Board, Watcher};
 use crate::local::Local;
 use crate::running_route::RunningRoute;
 use crate::{LinkState, Status};
 
-/// How soon a route notices that its queue or its exchange has been declared.
-const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// A review looks at every queue, so a run of declarations must not get one each.
+const REST_AFTER_REVIEW: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub struct Switchboard(Arc<Shared>);
+pub(crate) struct Switchboard(Arc<Shared>);
 
 struct Shared {
-    operator: Operator,
+    local: Local,
     /// `None` once it has stopped.
     board: Mutex<Option<Board>>,
     /// `None` until there is work.
@@ -41,7 +41,7 @@ struct Worker {
 }
 
 /// What a watcher is told, on a shard's thread or on that of the links. It must not block.
-pub enum News<'a> {
+pub(crate) enum News<'a> {
     Message {
         message: &'a Message<'a>,
         is_from_administrator: bool,
@@ -53,7 +53,7 @@ pub enum News<'a> {
 pub(crate) type Tell = dyn Fn(News<'_>) + Send + Sync;
 
 /// Ends the watching when it is dropped.
-pub struct Watch(Option<(Switchboard, RouteId)>);
+pub(crate) struct Watch(Option<(Switchboard, RouteId)>);
 
 impl Drop for Watch {
     fn drop(&mut self) {
@@ -65,9 +65,10 @@ impl Drop for Watch {
 
 impl Switchboard {
     /// There is no thread until there is something to do.
-    pub fn new(operator: Operator) -> io::Result<Self> {
-        let board = Board::new(Local { operator: operator.clone(), changes: <_>::default() });
-        Ok(Self(Arc::new(Shared { operator, board: Mutex::new(Some(board)), worker: Mutex::default() })))
+    pub fn new(operator: Operator) -> Self {
+        let local = Local { operator, changes: <_>::default() };
+        let board = Mutex::new(Some(Board::new(local.clone())));
+        Self(Arc::new(Shared { local, board, worker: Mutex::default() }))
     }
 
     /// Puts all of the plan in force, or none of it. What has not changed keeps running.
@@ -79,18 +80,13 @@ impl Switchboard {
     }
 
     pub fn status(&self) -> Status {
-        let status = |board: &mut Board| {
-            // A route whose virtual host has just been made must not be called running before it is subscribed.
-            board.review();
-            board.status()
-        };
-        self.with_board(status).unwrap_or_default()
+        self.with_board(|board| board.status()).unwrap_or_default()
     }
 
     /// The running routes that would take this message from a client, by name.
     pub fn routes_for(&self, vhost: VhostId, message: &Message<'_>) -> Vec<Arc<Route>> {
         let takers = |board: &mut Board| {
-            self.0.operator.topology(|topology| {
+            self.0.local.operator.topology(|topology| {
                 let (tables, publish) = (topology.vhost(vhost), Publish::new(vhost, *message));
                 let trace = tables.trace(&publish).unwrap_or_default();
                 let takes = |running: &RunningRoute| {
@@ -128,6 +124,14 @@ impl Switchboard {
         }))
     }
 
+    /// The virtual hosts in which messages wait for a route of this name, with the queue.
+    pub fn backlogs_of(&self, route_name: &str) -> Vec<(String, String)> {
+        let holders = |queue: String| {
+            self.0.local.vhosts_with_backlog(&queue).into_iter().map(move |vhost| (vhost, queue.clone()))
+        };
+        Route::backlog_queues(route_name).into_iter().flat_map(holders).collect()
+    }
+
     /// Publishes an MQTT message of the router's own, in order, without waiting. A link that is down keeps only a few.
     pub fn send(&self, side: &Side, message: Stored) {
         match side {
@@ -135,8 +139,8 @@ impl Switchboard {
                 _ = self.with_board(|board| board.links.get(name)?.announcements.try_send(message).ok())
             }
             Side::Local { vhost } => {
-                let errand = Errand::Publish { vhost: vhost.clone(), messages: [message].into(), mandatory: false };
-                self.0.operator.tell_shard(ShardId(0), |shard| shard.run_errand(errand, |_| ()));
+                let errand = Errand::Publish { vhost: vhost.clone(), messages: [message].into(), aim: Aim::Exchange };
+                self.0.local.operator.tell_shard(ShardId(0), |shard| shard.run_errand(errand, |_| ()));
             }
         }
     }
@@ -163,8 +167,7 @@ impl Switchboard {
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_name("links-work").build()?;
         let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
-        let shared = Arc::downgrade(&self.0);
-        thread::Builder::new().name("routes".into()).spawn(move || keep_reviewing(&shared))?;
+        runtime.spawn(review_at_changes(Arc::downgrade(&self.0), self.0.local.changes.subscribe()));
         let thread = thread::Builder::new().name("links".into()).spawn(move || {
             _ = runtime.block_on(stopped);
             // Clients say goodbye on blocking threads, and a name lookup there may hang.
@@ -174,8 +177,11 @@ impl Switchboard {
     }
 }
 
-fn keep_reviewing(shared: &Weak<Shared>) {
-    while shared.upgrade().and_then(|shared| Switchboard(shared).with_board(Board::review)).is_some() {
-        thread::sleep(REVIEW_EVERY);
+async fn review_at_changes(shared: Weak<Shared>, mut changes: watch::Receiver<()>) {
+    while changes.changed().await.is_ok()
+        && let Some(shared) = shared.upgrade()
+    {
+        _ = tokio::task::spawn_blocking(move || Switchboard(shared).with_board(|board| board.review())).await;
+        tokio::time::sleep(REST_AFTER_REVIEW).await;
     }
 }

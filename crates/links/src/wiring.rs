@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use corelane_core::{Binding, Destination, Edit, QueueId, RouteId, Target, Topology, VhostId, is_route_queue};
+use corelane_core::{Binding, Destination, Edit, QueueId, RouteId, Target, Topology, Vhost, VhostId, is_route_queue};
 use corelane_rules::{Intake, Side};
 use corelane_shard::Amendment;
 use corelane_shard::routes::Route;
@@ -11,8 +11,58 @@ use corelane_shard::routes::Route;
 use crate::local::own_queue;
 use crate::running_route::may_take;
 
+/// Keeps the topology as the routes need it. The control thread asks it in the same step as any amendment, so no
+/// message sees a new virtual host without its routes.
 #[derive(Default)]
-pub(crate) struct Wiring {
+pub(crate) struct Wirer {
+    pub routes: Vec<(RouteId, Arc<Route>)>,
+    /// Each with its virtual host and its filters.
+    pub watchers: Vec<(RouteId, String, Vec<String>)>,
+    made: Wiring,
+}
+
+impl Wirer {
+    /// For the control thread, which must then make these amendments.
+    pub fn rewire(&mut self, topology: &Topology) -> Vec<Amendment> {
+        let old = std::mem::take(&mut self.made);
+        self.made = self.wanted(topology);
+        self.made.amendments_from(&old, topology)
+    }
+
+    /// False if that takes amendments.
+    pub fn catch_up(&mut self, topology: &Topology) -> bool {
+        let wanted = self.wanted(topology);
+        let is_in_line = wanted.amendments_from(&self.made, topology).is_empty();
+        if is_in_line {
+            self.made = wanted;
+        }
+        is_in_line
+    }
+
+    /// The queues of routes that have gone, and parking queues that were made on demand.
+    pub fn spare_queues(&self, topology: &Topology) -> Vec<(String, QueueId)> {
+        let of_vhost = |(vhost, tables): (VhostId, &Vhost)| {
+            let own = tables.queues().filter(|(name, _)| is_route_queue(name));
+            let own = own.map(|(name, queue)| (String::from_utf8_lossy(name).into_owned(), queue.id));
+            own.filter(|(name, _)| !self.made.queues.contains(&(vhost, name.clone()))).collect::<Vec<_>>()
+        };
+        topology.vhosts().flat_map(of_vhost).collect()
+    }
+
+    fn wanted(&self, topology: &Topology) -> Wiring {
+        let mut wiring = Wiring::default();
+        self.routes.iter().for_each(|(id, route)| wiring.add_route(*id, route, topology));
+        for (id, vhost, filters) in &self.watchers {
+            if let Some(vhost) = topology.find_vhost(vhost.as_bytes()) {
+                wiring.subscribe(vhost, filters, *id);
+            }
+        }
+        wiring
+    }
+}
+
+#[derive(Default)]
+struct Wiring {
     subscriptions: BTreeSet<(VhostId, String, RouteId)>,
     queues: BTreeSet<(VhostId, String)>,
     /// Each is made as soon as its exchange exists.
@@ -22,7 +72,7 @@ pub(crate) struct Wiring {
 }
 
 impl Wiring {
-    pub fn add_route(&mut self, id: RouteId, route: &Arc<Route>, topology: &Topology) {
+    fn add_route(&mut self, id: RouteId, route: &Route, topology: &Topology) {
         let Some(home) = topology.find_vhost(route.home.as_bytes()) else { return };
         let outboxes = route.exits().filter_map(|exit| exit.outbox.clone());
         let parking = route.consumes().then(|| route.parking.clone());
@@ -46,12 +96,12 @@ impl Wiring {
         }
     }
 
-    pub fn subscribe(&mut self, vhost: VhostId, filters: &[String], id: RouteId) {
+    fn subscribe(&mut self, vhost: VhostId, filters: &[String], id: RouteId) {
         self.subscriptions.extend(filters.iter().map(|filter| (vhost, filter.clone(), id)));
     }
 
     /// What turns the old wiring into this one, and mends what an operator has deleted.
-    pub fn amendments_from(&self, old: &Self, topology: &Topology) -> Vec<Amendment> {
+    fn amendments_from(&self, old: &Self, topology: &Topology) -> Vec<Amendment> {
         let is_missing = |(vhost, name): &&(VhostId, String)| topology.vhost(*vhost).queue(name.as_bytes()).is_none();
         let queues =
             self.queues.iter().filter(is_missing).map(|(vhost, name)| own_queue(&topology.vhost(*vhost).name, name));
@@ -81,15 +131,5 @@ impl Wiring {
             edits.extend(stale.map(|binding| (vhost, Edit::RemoveBinding(binding.clone()))));
         }
         queues.chain(edits.into_iter().map(|(vhost, edit)| Amendment::Rewire(vhost, edit))).collect()
-    }
-
-    /// The queues of routes that have gone, and parking queues that were made on demand.
-    pub fn spare_queues(&self, topology: &Topology) -> Vec<(String, QueueId)> {
-        let of_vhost = |(vhost, tables): (VhostId, &corelane_core::Vhost)| {
-            let own = tables.queues().filter(|(name, _)| is_route_queue(name));
-            let own = own.map(|(name, queue)| (String::from_utf8_lossy(name).into_owned(), queue.id));
-            own.filter(|(name, _)| !self.queues.contains(&(vhost, name.clone()))).collect::<Vec<_>>()
-        };
-        topology.vhosts().flat_map(of_vhost).collect()
     }
 }

@@ -280,7 +280,7 @@ impl World {
         self.with_outlets(|hub, outlets| hub.advance_chores(topology, outlets));
         self.with_mqtt(topology, Mqtt::advance_chores);
         if has_advanced {
-            self.errands.answer_finished(&self.hub.local);
+            self.errands.answer_finished(&self.hub);
             self.hub.local.ports.take_awaiting_receipts(&mut tokens);
             for token in tokens.drain(..) {
                 if self.with_frontend(token, topology, |frontend, cx| frontend.handle_receipts(token, cx)) {

@@ -98,7 +98,7 @@ impl Api {
         if explanation.admit(question, vhost, operator)? {
             explanation.route(question, qos, vhost, operator);
             let (message, now) = (question.message(qos), vitals::now(operator.node()));
-            for route in self.options.director.switchboard().routes_for(vhost, &message) {
+            for route in self.options.director.routes_for(vhost, &message) {
                 explanation.routes.push(Stage { caller, operator, now }.rehearse(
                     &route.name,
                     &route.spec,

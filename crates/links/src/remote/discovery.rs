@@ -15,8 +15,8 @@ use super::mailbox::{Mailbox, mailbox};
 use super::reserved::is_same_topic;
 use super::session::{Line, MOST_MESSAGE_BYTES};
 use super::{Director, twin_topic};
-use crate::News;
 use crate::link::TEMPORARY_PREFIX;
+use crate::switchboard::News;
 
 struct Discovery {
     operator: Operator,
@@ -41,7 +41,7 @@ pub(super) fn start(director: &Director, line: &Arc<Line>, spec: DiscoverySpec) 
     let name = format!("{TEMPORARY_PREFIX}{:08x})", fastrand::u32(..));
     let watch = |(source, side)| {
         let (slot, has_missed) = (slot.clone(), has_missed_messages.clone());
-        director.switchboard().watch(side, &name, spec.topics.clone(), move |news| {
+        director.0.switchboard.watch(side, &name, spec.topics.clone(), move |news| {
             let News::Message { message, .. } = news else { return };
             if message.size() > MOST_MESSAGE_BYTES || !slot.post(message.size(), || (source, Stored::new(message))) {
                 has_missed.store(true, Ordering::Relaxed);

@@ -10,15 +10,18 @@ mod twin_topic;
 use std::fmt;
 use std::sync::Arc;
 
+use corelane_core::{Message, VhostId};
 use corelane_io::Operator;
 use corelane_rules::{Blueprint, Document, LinkKind, Mistake, Plan, Rights, Side, Twin};
 use corelane_shard::Amendment;
+use corelane_shard::routes::Route;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 pub(crate) use self::reserved::ReservedTopics;
 use self::session::Session;
-use crate::{Status, Switchboard};
+use crate::Status;
+use crate::switchboard::Switchboard;
 
 /// The overlay's name in the data directory.
 const OVERLAY: &str = "overlay";
@@ -52,8 +55,7 @@ impl Director {
         blueprint: Blueprint,
         reload_file: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) -> Result<Self, String> {
-        let switchboard =
-            Switchboard::new(operator.clone()).map_err(|cause| format!("cannot start the routes: {cause}"))?;
+        let switchboard = Switchboard::new(operator.clone());
         let file = Arc::new(blueprint);
         let twin = Twin::without_overlay(file.clone());
         let state = Mutex::new(State { twin, misfits: Vec::new(), session: None, is_stopped: false });
@@ -67,8 +69,9 @@ impl Director {
         self.adopt(Arc::new(blueprint))
     }
 
-    pub fn switchboard(&self) -> &Switchboard {
-        &self.0.switchboard
+    /// The running routes that would take this message from a client, by name.
+    pub fn routes_for(&self, vhost: VhostId, message: &Message<'_>) -> Vec<Arc<Route>> {
+        self.0.switchboard.routes_for(vhost, message)
     }
 
     pub fn status(&self) -> Status {
@@ -141,7 +144,13 @@ impl Director {
         let mut state = self.0.state.lock();
         let twin = state.twin.patched(patch).map_err(|mistakes| tell(&mistakes))?;
         for (name, route) in twin.routes_started_since(&state.twin) {
-            let verdict = self.0.operator.topology(|topology| Rights::check_route(name, route, topology));
+            let of_file = twin.file().plan().routes.get(name);
+            let is_new = of_file.is_none() && !state.twin.plan().routes.contains_key(name);
+            let leftovers = if is_new { self.0.switchboard.backlogs_of(name) } else { Vec::new() };
+            let verdict = self.0.operator.topology(|topology| {
+                Rights::check_route(name, route, topology)?;
+                Rights::check_inheritance(name, route, of_file, &leftovers, topology)
+            });
             verdict.map_err(|mistake| mistake.to_string())?;
         }
         if twin.overlay() == state.twin.overlay() {

@@ -15,7 +15,10 @@ pub(crate) struct ReservedTopics(Mutex<Vec<String>>);
 
 impl ReservedTopics {
     pub fn set(&self, link: &str, plan: &Plan) {
-        let control = plan.remote_control.iter().filter(|control| control.side == Side::Link(link.into()));
+        // A second link to the same host may well reach the same broker, by another protocol.
+        let host_of = |link: &str| Some(&plan.links.get(link)?.servers.first()?.host);
+        let is_on_same_host = |side: &Side| matches!(side, Side::Link(own) if host_of(own) == host_of(link));
+        let control = plan.remote_control.iter().filter(|control| is_on_same_host(&control.side));
         let topics = control.flat_map(|control| {
             control.task_topics.iter().map(|(requests, _)| requests).chain([&control.twin_topic]).cloned()
         });

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::mailbox::{Mailbox, Slot, mailbox};
 use super::tasks::Tasks;
 use super::{Director, twin_topic};
-use crate::{News, Switchboard, Watch};
+use crate::switchboard::{News, Switchboard, Watch};
 
 /// It leaves room for a whole reported document that is sent back.
 pub(super) const MOST_MESSAGE_BYTES: usize = 1 << 20;
@@ -40,7 +40,7 @@ enum Event {
 
 impl Session {
     pub fn open(director: &Director, spec: RemoteControlSpec) -> Result<Self, String> {
-        let switchboard = director.switchboard();
+        let switchboard = &director.0.switchboard;
         let line = Arc::new(Line { spec, switchboard: switchboard.clone(), is_open: AtomicBool::new(true) });
         let (slot, events) = mailbox();
         let (served, its_line) = (director.clone(), line.clone());

@@ -2,7 +2,7 @@
 
 use corelane_core::access::{Grant, Right};
 use corelane_core::translate::binding_key_of;
-use corelane_core::{Message, Protocol, Topology, VhostId};
+use corelane_core::{Message, Protocol, Topology, VhostId, is_route_queue};
 
 use crate::plan::ROUTE;
 use crate::{Intake, Mistake, Place, RouteSpec, Rule, Side, Target};
@@ -42,6 +42,36 @@ impl Rights {
         })
     }
 
+    /// A route takes up what waits in the queues of its name. So its user must be one who could have read that.
+    ///
+    /// `leftovers` are the virtual hosts and queues in which a route that has gone, of any source, has left messages.
+    pub fn check_inheritance(
+        name: &str,
+        route: &RouteSpec,
+        of_file: Option<&RouteSpec>,
+        leftovers: &[(String, String)],
+        topology: &Topology,
+    ) -> Result<(), Mistake> {
+        let Some(user) = &route.user else { return Ok(()) };
+        let refuse = |what: &str| {
+            let text = format!("the user `{user}` may not read {what} (give the route another name)");
+            Err(Mistake::at([ROUTE, name], text))
+        };
+        if let Some(of_file) = of_file
+            && let Side::Local { vhost } = &of_file.from.side
+        {
+            let rule = Rule::compile(of_file)?;
+            if Self::of(user, vhost, topology).and_then(|rights| rights.check_intake(rule.intake())).is_err() {
+                return refuse("the source of the file's route of this name, whose messages it would get");
+            }
+        }
+        let may_read_all = |(vhost, queue): &(String, String)| {
+            let rights = Self::of(user, vhost, topology);
+            rights.is_ok_and(|rights| rights.may_read_topic(b"#") && rights.may_read_queue(queue))
+        };
+        if leftovers.iter().all(may_read_all) { Ok(()) } else { refuse("what an earlier route of this name has left") }
+    }
+
     pub fn is_current(&self, topology: &Topology) -> bool {
         self.grant.is_current(self.vhost, topology)
     }
@@ -49,6 +79,10 @@ impl Rights {
     /// For a topic or a filter.
     pub fn may_read_topic(&self, topic: &[u8]) -> bool {
         self.may_bind(&self.mqtt_exchange, &binding_key_of(topic))
+    }
+
+    pub fn may_read_queue(&self, name: &str) -> bool {
+        self.grant.allows(Right::Read, name.as_bytes())
     }
 
     pub fn may_publish(&mut self, message: &Message<'_>) -> bool {
@@ -71,9 +105,11 @@ impl Rights {
             Intake::Exchange { name, binding_key } if !self.may_bind(name, binding_key.as_bytes()) => {
                 Err(format!("read `{binding_key}` from the exchange `{name}`"))
             }
-            Intake::Queue(name) if !self.grant.allows(Right::Read, name.as_bytes()) => {
-                Err(format!("read the queue `{name}`"))
+            // No client may take from a route's other queues either.
+            Intake::Queue(name) if is_route_queue(name.as_bytes()) && !name.ends_with(".parked") => {
+                Err(format!("take from `{name}`, which belongs to a route"))
             }
+            Intake::Queue(name) if !self.may_read_queue(name) => Err(format!("read the queue `{name}`")),
             _ => Ok(()),
         }
     }

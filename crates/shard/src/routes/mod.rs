@@ -4,6 +4,8 @@ mod errands;
 mod marker;
 mod passage;
 mod route;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use corelane_rules::Workbench;
 use foldhash::HashMap;
 
 pub(crate) use errands::Errands;
-pub use errands::{Arrival, Errand};
+pub use errands::{Aim, Arrival, Errand, Progress};
 pub use marker::Marker;
 pub use route::{Counters, Exit, Route, Taker, Tally, Watcher};
 

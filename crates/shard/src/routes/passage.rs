@@ -1,5 +1,7 @@
 //! One message on its way through the routes that take it, and through those that take their outputs.
 
+use std::sync::Arc;
+
 use corelane_core::access::{Grant, User};
 use corelane_core::trail::{self, Mark};
 use corelane_core::{
@@ -8,6 +10,7 @@ use corelane_core::{
 use corelane_mqtt::check_limits;
 use corelane_rules::{Intake, Miss, Outcome, Place, Side};
 
+use super::errands::Parts;
 use super::{Counters, Desk, Exit, Route, Taker, Takers, Tools, marker};
 
 /// A message that comes back to this many routes at once goes no further. Passing each route once would not be bound
@@ -43,7 +46,7 @@ impl<'a, 'o> Passage<'a, 'o> {
         let mut desk = self.tools.desks.pop().unwrap_or_default();
         desk.routes.clear();
         std::mem::swap(&mut desk.routes, &mut self.site.hub.matched_routes);
-        self.follow_at(&mut desk, message, user);
+        self.follow_at(&mut desk, message, user, None);
         self.tools.desks.push(desk);
     }
 
@@ -74,12 +77,15 @@ impl<'a, 'o> Passage<'a, 'o> {
         is_renamed
     }
 
-    pub fn follow(&mut self, routes: &[RouteId], message: &Message<'_>) {
-        self.site.hub.matched_routes.extend_from_slice(routes);
-        self.follow_matched(message, None);
+    /// For a message that has no publisher to refuse. A route that copies it to a topic gets a verdict of its own.
+    pub fn follow(&mut self, routes: &[RouteId], message: &Message<'_>, parts: &mut Parts) {
+        let mut desk = self.tools.desks.pop().unwrap_or_default();
+        routes.clone_into(&mut desk.routes);
+        self.follow_at(&mut desk, message, None, Some(parts));
+        self.tools.desks.push(desk);
     }
 
-    fn follow_at(&mut self, desk: &mut Desk, source: &Message<'_>, user: Option<&User>) {
+    fn follow_at(&mut self, desk: &mut Desk, source: &Message<'_>, user: Option<&User>, mut parts: Option<&mut Parts>) {
         let Desk { bench, routes, trail } = desk;
         let (mut reading, takers) = (bench.read(source, self.site.hub.local.now), self.takers);
         let has_passed = |route: &Route| trail::marks(source.trail).any(|mark| mark == route.mark);
@@ -98,8 +104,13 @@ impl<'a, 'o> Passage<'a, 'o> {
             let is_too_long = source.trail.len() + 2 * size_of::<Mark>() > trail::MOST_BYTES;
             if is_too_long || is_tangled || has_passed(route) {
                 self.end_loop(turn);
-            } else {
-                reading.apply(&route.rule, &mut |outcome| self.handle_outcome(turn, outcome, trail));
+                continue;
+            }
+            let apart = parts.as_deref_mut().filter(|_| route.to.outbox.is_none() && !route.consumes());
+            let apart = apart.map(|parts| (parts, std::mem::take(&mut self.verdict)));
+            reading.apply(&route.rule, &mut |outcome| self.handle_outcome(turn, outcome, trail));
+            if let Some((parts, of_the_others)) = apart {
+                parts.push(Some(Arc::clone(route)), std::mem::replace(&mut self.verdict, of_the_others));
             }
         }
     }

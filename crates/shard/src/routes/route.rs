@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::Marker;
 
+const INBOX: &str = "inbox";
 const OUTBOX: &str = "outbox";
 const OTHERWISE: &str = "otherwise";
 
@@ -88,6 +89,11 @@ impl Route {
         }
     }
 
+    /// The queues whose messages any route of this name takes up.
+    pub fn backlog_queues(name: &str) -> [String; 3] {
+        [INBOX, OUTBOX, OTHERWISE].map(|role| queue_name(name, role))
+    }
+
     pub fn has_outbox(&self, name: &str) -> bool {
         self.exits().any(|exit| exit.outbox.as_deref() == Some(name))
     }
@@ -99,7 +105,7 @@ impl Route {
     /// The queue that takes copies from a local exchange.
     pub fn inbox(&self) -> Option<String> {
         let is_local = matches!(self.spec.from.side, Side::Local { .. });
-        (is_local && matches!(self.rule.intake(), Intake::Exchange { .. })).then(|| queue_name(&self.name, "inbox"))
+        (is_local && matches!(self.rule.intake(), Intake::Exchange { .. })).then(|| queue_name(&self.name, INBOX))
     }
 
     /// Whether it takes the only copy of a message, and not one more.
