@@ -21,6 +21,8 @@ const WHOLE_TOPIC: &[u8] = b"x-mqtt-topic";
 
 /// AMQP's grammar allows no more, although the encoding would.
 const MAX_HEADER_NAME_BYTES: usize = 128;
+/// A content header must fit one frame of 128 KiB, with the other properties and a dead letter's history.
+const MAX_HEADERS_BYTES: usize = 120 << 10;
 const MAX_CORRELATION_DATA_BYTES: usize = u16::MAX as usize;
 
 const ONLY_TRANSIENT: &[u8] = &only_delivery_mode(1);
@@ -173,6 +175,9 @@ impl Headers {
     fn add(&mut self, name: &[u8], value: &[u8]) {
         let start = self.encoded.len();
         write_field(&mut self.encoded, name, Value::String(value));
+        if self.encoded.len() > MAX_HEADERS_BYTES {
+            return self.encoded.truncate(start);
+        }
         self.fields.push((start + 1..start + 1 + name.len(), start..self.encoded.len()));
     }
 
@@ -276,6 +281,11 @@ pub fn binding_key_of(filter: &[u8]) -> Vec<u8> {
         other => other,
     };
     filter.iter().map(translate).collect()
+}
+
+/// The filter that matches the same routing keys as one with a dot in it. `None` if it has no dot.
+pub fn without_dots(filter: &[u8]) -> Option<Vec<u8>> {
+    filter.contains(&b'.').then(|| as_topic(filter, &mut Vec::new()).to_vec())
 }
 
 /// What the topics start with that only the router publishes to.
