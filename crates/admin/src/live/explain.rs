@@ -306,9 +306,13 @@ fn exchange_name(name: &[u8]) -> std::borrow::Cow<'_, str> {
 /// In the order of their filters. A shared subscription is not among them.
 fn matching<'a>(arrival: &'a Arrival, message: &Message<'_>) -> Vec<&'a SubscriptionReport> {
     let matches = |subscription: &&SubscriptionReport| {
-        Filter::<Mqtt>::parse(&subscription.filter).is_ok_and(|filter| match message.meta.origin {
-            Protocol::Mqtt => filter.matches(message.name),
-            Protocol::Amqp => filter.matches_bridged(message.name),
+        let slashed = corelane_core::translate::without_dots(&subscription.filter)
+            .filter(|_| message.meta.origin == Protocol::Amqp);
+        Filter::<Mqtt>::parse(slashed.as_deref().unwrap_or(&subscription.filter)).is_ok_and(|filter| {
+            match message.meta.origin {
+                Protocol::Mqtt => filter.matches(message.name),
+                Protocol::Amqp => filter.matches_bridged(message.name),
+            }
         })
     };
     let mut found: Vec<_> = arrival.subscriptions.iter().filter(matches).collect();

@@ -4,6 +4,7 @@
 
 mod headers;
 mod route;
+mod subscribers;
 mod trace;
 mod whole;
 
@@ -11,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bstr::ByteSlice;
-use corelane_matcher::{Amqp, Mqtt, Trie};
+use corelane_matcher::{Amqp, Trie};
 use corelane_wire::mqtt::QoS;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -22,6 +23,7 @@ use crate::ids::{Name, QueueId, QueueKey, RouteId, ShardId};
 use crate::policy::Policy;
 
 pub(crate) use route::Router;
+use subscribers::Subscribers;
 pub use trace::{Trace, Waypoint};
 pub use whole::{Revision, Topology};
 
@@ -170,7 +172,7 @@ pub struct Vhost {
     /// The exchange that MQTT publishes to and subscribes on, and its place in `exchanges`.
     mqtt_exchange: Name,
     mqtt_exchange_index: Option<usize>,
-    subscriptions: Trie<Mqtt, Target>,
+    subscriptions: Subscribers,
     /// Routes' bindings, each of which is made in the same step as its exchange.
     standing: Vec<Binding>,
 }
@@ -186,7 +188,7 @@ impl Vhost {
             queues: HashMap::default(),
             mqtt_exchange: mqtt_exchange.as_bytes().into(),
             mqtt_exchange_index: None,
-            subscriptions: Trie::new(),
+            subscriptions: Subscribers::default(),
             standing: Vec::new(),
         };
         let trace = ExchangeSpec { internal: true, ..ExchangeSpec::durable(ExchangeKind::Topic) };
@@ -271,7 +273,7 @@ impl Vhost {
                 let entry =
                     QueueEntry { id: *id, store_id: *store_id, spec: spec.clone(), inbound: IndexSet::default() };
                 if let Some((filter, target)) = entry.group_subscription(name) {
-                    _ = self.subscriptions.insert(filter, target);
+                    self.subscriptions.insert(filter, target);
                 }
                 self.queues.insert(name.clone(), entry);
             }
@@ -306,8 +308,8 @@ impl Vhost {
                 };
                 (0..self.exchanges.len()).for_each(|index| self.find_alternate(index));
             }
-            Edit::Subscribe(filter, target) => _ = self.subscriptions.insert(filter, *target),
-            Edit::Unsubscribe(filter, target) => _ = self.subscriptions.remove(filter, target),
+            Edit::Subscribe(filter, target) => self.subscriptions.insert(filter, *target),
+            Edit::Unsubscribe(filter, target) => self.subscriptions.remove(filter, target),
         }
     }
 }

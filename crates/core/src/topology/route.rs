@@ -35,7 +35,9 @@ impl Router {
                 return Ok(());
             }
             (Protocol::Amqp, _) if message.exchange.is_empty() => {
-                let queues = publish.keys().filter(|key| !is_route_queue(key)).filter_map(|key| vhost.queue(key));
+                // A group's members would get the name of its queue as a topic, wildcards and all.
+                let keys = publish.keys().filter(|key| !is_route_queue(key) && !key.starts_with(b"$share/"));
+                let queues = keys.filter_map(|key| vhost.queue(key));
                 self.targets.extend(queues.map(|queue| Target { queue: queue.id, terms: Terms::UNCHANGED }));
                 return Ok(());
             }
@@ -93,9 +95,13 @@ impl Router {
             }
         };
         if meta.origin == Protocol::Mqtt {
-            return vhost.subscriptions.for_each_match(name, add);
+            return vhost.subscriptions.for_each_of_topic(name, add);
         }
-        publish.keys().for_each(|key| vhost.subscriptions.for_each_bridged_match(key, &mut add));
+        vhost.subscriptions.for_each_of_key(name, &mut add);
+        if !publish.more_keys.is_empty() {
+            let mut add = once_each(add);
+            publish.more_keys.iter().for_each(|key| vhost.subscriptions.for_each_of_key(key, &mut add));
+        }
         if self.targets.len() > before && !is_publishable_key(name) {
             self.illegal_matches += self.targets.drain(before..).len() as u64;
         }
@@ -112,12 +118,21 @@ impl Router {
                 exchange.by_pattern.for_each_bridged_match(message.name, |(hop, _)| follow(hop));
             }
             ExchangeKind::Topic => {
-                publish.keys().for_each(|key| exchange.by_pattern.for_each_match(key, |(hop, _)| follow(hop)));
+                exchange.by_pattern.for_each_match(message.name, |(hop, _)| follow(hop));
+                if !publish.more_keys.is_empty() {
+                    let mut follow = once_each(follow);
+                    for key in publish.more_keys {
+                        exchange.by_pattern.for_each_match(key, |(hop, _)| follow(hop));
+                    }
+                }
             }
             ExchangeKind::Direct => {
                 let key = self.translator.whole_routing_key(message);
-                let keys = [key].into_iter().chain(publish.more_keys.iter().copied());
-                keys.filter_map(|key| exchange.by_key.get(key)).flatten().for_each(|(hop, _)| follow(hop));
+                exchange.by_key.get(key).into_iter().flatten().for_each(|(hop, _)| follow(hop));
+                if !publish.more_keys.is_empty() {
+                    let (mut follow, keys) = (once_each(follow), publish.more_keys.iter());
+                    keys.filter_map(|&key| exchange.by_key.get(key)).flatten().for_each(|(hop, _)| follow(hop));
+                }
             }
             ExchangeKind::Fanout => exchange.outbound.values().for_each(follow),
             ExchangeKind::Headers => {
@@ -126,6 +141,16 @@ impl Router {
                 let bindings = exchange.outbound.iter();
                 bindings.filter(|(binding, _)| offered.satisfy(&binding.arguments)).for_each(|(_, hop)| follow(hop));
             }
+        }
+    }
+}
+
+/// Visits each entry of a table once. Thousands of `CC` keys that match the same ones would multiply the targets.
+fn once_each<T>(mut visit: impl FnMut(&T)) -> impl FnMut(&T) {
+    let mut seen = HashSet::default();
+    move |entry| {
+        if seen.insert(std::ptr::from_ref(entry)) {
+            visit(entry);
         }
     }
 }

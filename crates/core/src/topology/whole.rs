@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use corelane_matcher::Trie;
-
 use super::{Edit, Vhost};
 use crate::access::User;
 use crate::definition::VhostSpec;
@@ -58,7 +56,7 @@ impl Topology {
             exchanges: vhost.exchanges.clone(),
             queues: vhost.queues.clone(),
             mqtt_exchange: vhost.mqtt_exchange.clone(),
-            subscriptions: Trie::new(),
+            subscriptions: Default::default(),
             standing: vhost.standing.clone(),
             ..*vhost
         });
