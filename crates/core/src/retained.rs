@@ -24,7 +24,7 @@ pub(crate) struct Value {
 }
 
 /// Selects the retained messages for a new subscription or binding.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum ReplayFilter {
     Subscription(Name),
     Binding(Name),

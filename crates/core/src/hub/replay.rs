@@ -107,6 +107,11 @@ impl Hub {
     }
 
     pub(super) fn start_replay(&mut self, queue: QueueKey, filter: ReplayFilter, terms: Terms) {
+        // A client that subscribes over and over without reading must not pile up replays. This one starts anew.
+        if self.queues.get(queue).is_some_and(|queue| !queue.backlog.is_empty()) {
+            self.replays
+                .retain(|earlier| earlier.queue != queue || earlier.after.is_none() || earlier.filter != filter);
+        }
         let local = &mut self.local;
         let (here, shards) = (local.shard, local.node.settings.shards);
         (0..shards).map(ShardId).filter(|&shard| shard != here).for_each(|shard| local.lanes.to(shard).call_roll());
