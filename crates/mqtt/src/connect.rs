@@ -34,9 +34,11 @@ impl Mqtt {
         };
         let (local, (vhost, _)) = (&cx.hub.local, split_login(&connect, cx));
         let home_of = |id: &[u8]| vhost.map_or(local.shard, |vhost| local.node.home_of(vhost, id));
+        // A client may have chosen an id of this form for itself [MQTT-3.2.2-16].
+        let is_unused = |id: &[u8]| vhost.and_then(|vhost| self.find_session(vhost, id)).is_none();
         let client_id = match connect.client_id {
             "" => std::iter::repeat_with(|| format!("corelane-{:x}", local.node.next_serial()))
-                .find(|id| home_of(id.as_bytes()) == local.shard)
+                .find(|id| home_of(id.as_bytes()) == local.shard && is_unused(id.as_bytes()))
                 .map(|id| Name::from(id.as_bytes()))?,
             given => Name::from(given.as_bytes()),
         };
@@ -114,7 +116,7 @@ impl Mqtt {
         local.ports.log_in(token, Millis::from(connect.keep_alive) * 1500);
         local.stats.mqtt_connected.add(1);
         self.clients[token as usize] =
-            Some(Client { version, session: index, grant, publisher: Lazy::default(), pending: None, is_peer: false });
+            Some(Client { version, session: index, grant, publisher: Lazy::default(), request: None, is_peer: false });
         self.sessions.attend_groups(index, cx.hub);
     }
 

@@ -5,6 +5,7 @@ use corelane_core::{
     QueueSpec, Stored, Terms, Vhost, VhostId,
 };
 
+use crate::subscriptions::Subscribed;
 use crate::{Mqtt, Sessions};
 
 /// Tells the index of a member from the index of a session, among outlets.
@@ -57,7 +58,7 @@ fn enter(vhost: VhostId, name: &Name, is_kept: bool, ended: Option<QueueId>, cx:
 }
 
 impl Sessions {
-    fn membership(&self, index: u32, name: &[u8]) -> Option<usize> {
+    pub(crate) fn membership(&self, index: u32, name: &[u8]) -> Option<usize> {
         self.all[index as usize]
             .rare
             .memberships
@@ -65,21 +66,20 @@ impl Sessions {
             .position(|&member| *self.members[member as usize].name == *name)
     }
 
-    /// Makes a session a member of a group, or changes its terms. Returns the member's index.
-    pub(crate) fn join(&mut self, index: u32, name: Name, terms: Terms, cx: &mut Cx<'_>) -> u32 {
+    /// Makes a session a member of a group, or changes its terms.
+    pub(crate) fn join(&mut self, index: u32, name: Name, terms: Terms, cx: &mut Cx<'_>) -> Subscribed {
         let place = self.membership(index, &name);
         let session = &mut self.all[index as usize];
         if let Some(member) = place.map(|place| session.rare.memberships[place]) {
             self.members[member as usize].terms = terms;
-            return member;
+            return Subscribed { is_new: false, member: Some(member) };
         }
         let (group, group_store_id) = enter(session.vhost, &name, session.is_kept, None, cx);
         let member = Member { session: index, name, group, group_store_id, terms, consumer: None };
         let member = self.members.insert(member) as u32;
         session.rare.memberships.push(member);
-        cx.hub.local.stats.mqtt_subscriptions.add(1);
         self.attend(member, cx.hub);
-        member
+        Subscribed { is_new: true, member: Some(member) }
     }
 
     /// Starts deliveries from all of a session's groups.
@@ -111,7 +111,6 @@ impl Sessions {
         let member = self.members.remove(member as usize);
         member.consumer.into_iter().for_each(|consumer| hub.cancel(consumer));
         hub.leave_group(member.group, is_kept);
-        hub.local.stats.mqtt_subscriptions.subtract(1);
     }
 }
 

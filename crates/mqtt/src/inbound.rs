@@ -158,7 +158,9 @@ impl Mqtt {
     pub(crate) fn send_due_replies(&mut self, token: Token, cx: &mut Cx<'_>) -> Result<(), Fault> {
         let Some(client) = &mut self.clients[token as usize] else { return Ok(()) };
         let (session, local) = (&mut self.sessions.all[client.session as usize], &mut cx.hub.local);
-        while let Some((reply, verdict)) = client.publisher.receipts.pop(local) {
+        while let Some((reply, verdict)) =
+            client.publisher.if_used().and_then(|publisher| publisher.receipts.pop(local))
+        {
             client.publisher.unanswered_qos1 -= u32::from(matches!(reply, Reply::Ack(_)));
             client.send(token, reply, verdict, session, local)?;
         }

@@ -6,6 +6,7 @@
 
 mod connect;
 mod directory;
+mod dots;
 mod flights;
 mod group;
 mod inbound;
@@ -31,7 +32,7 @@ use crate::directory::Directory;
 use crate::group::{Member, Transfer};
 use crate::inbound::Reply;
 use crate::session::Session;
-use crate::subscribe::PendingReply;
+use crate::subscribe::Request;
 
 pub use inbound::check_limits;
 pub use stored::home_of_stored_session;
@@ -45,7 +46,7 @@ struct Client {
     session: u32,
     grant: Grant,
     publisher: Lazy<Publisher>,
-    pending: Option<Box<PendingReply>>,
+    request: Option<Box<Request>>,
     /// It has sent the greeting of [`peer`].
     is_peer: bool,
 }
@@ -69,6 +70,7 @@ struct Sessions {
     transfers: Vec<Transfer>,
     translator: Translator,
     own_properties: Vec<u8>,
+    dotted_topic: Vec<u8>,
     peer_topics: peer::Topics,
 }
 
@@ -234,7 +236,7 @@ impl Frontend for Mqtt {
 
     fn handle_event(&mut self, event: Event, cx: &mut Cx<'_>) {
         match event {
-            Event::Answer(token, answer) => self.continue_reply(token, matches!(answer, Answer::Stale), cx),
+            Event::Answer(token, answer) => self.continue_request(token, matches!(answer, Answer::Stale), cx),
             Event::Cancelled(outlet, consumer) => self.rejoin(outlet, consumer, cx),
             Event::SessionDeleted(index, queue) => self.handle_session_deleted(index, queue, cx),
             Event::FindSession { asker, vhost, client_id, qos } => {
@@ -252,7 +254,8 @@ impl Frontend for Mqtt {
         if let Err(fault) = self.send_due_replies(token, cx) {
             self.expel(token, fault, cx);
         }
-        self.client(token).is_some_and(|client| !client.publisher.receipts.is_empty())
+        self.continue_replays(token, cx)
+            || self.client(token).is_some_and(|client| !client.publisher.receipts.is_empty())
     }
 
     fn handle_room(&mut self, token: Token, cx: &mut Cx<'_>) {

@@ -1,12 +1,15 @@
 //! Deliveries to a client, and its acknowledgements of them.
 
-use corelane_core::{Cx, Delivery, DropReason, DropSite, Hub, Local, NEVER, Offer, Outlet, Settlement, Stored, Token};
+use corelane_core::{
+    Cx, Delivery, DropReason, DropSite, Hub, Local, NEVER, Offer, Outlet, Protocol, Settlement, Stored, Token,
+    split_shared,
+};
 use corelane_wire::mqtt::{self, Ack, Property, PublishHead, QoS, ReasonCode, Version};
 
 use crate::flights::{Awaiting, Flight};
 use crate::group::{MEMBER_BIT, Transfer};
 use crate::session::Presence;
-use crate::{Fault, Mqtt, Sessions};
+use crate::{Fault, Mqtt, Sessions, dots};
 
 impl Outlet for Sessions {
     fn offer(&mut self, outlet: u32, delivery: &Delivery<'_>, local: &mut Local) -> Offer {
@@ -38,7 +41,7 @@ impl Outlet for Sessions {
             self.transfers.push(Transfer::new(member, session.queue, delivery.id, Stored::new(&copy)));
             return Offer::Unacked;
         }
-        let (topic, properties) = if link.version == Version::V5 {
+        let (mut topic, properties) = if link.version == Version::V5 {
             own_properties.extend_from_slice(message.subscription_ids);
             if message.meta.expires_at != NEVER {
                 let left_s = message.meta.expires_at.saturating_sub(local.now).div_ceil(1000);
@@ -48,6 +51,13 @@ impl Outlet for Sessions {
         } else {
             (self.translator.topic(message), &[][..])
         };
+        if session.has_dotted_filter && message.meta.origin == Protocol::Amqp {
+            let filter = match member {
+                Some(member) => split_shared(&member.name).map(|(_, filter)| filter),
+                None => session.subscriptions.dotted_filter_for(topic),
+            };
+            topic = filter.and_then(|filter| dots::restore(filter, topic, &mut self.dotted_topic)).unwrap_or(topic);
+        }
         let sent_topic = match link.is_peer {
             true => self.peer_topics.with_trail(session.vhost, message.trail, topic),
             false => topic,

@@ -38,6 +38,10 @@ pub(crate) struct Session {
     pub presence: Presence,
     pub will: Option<Box<Will>>,
     pub subscriptions: Subscriptions,
+    /// What they cost, with the shared ones.
+    pub subscribed_bytes: u32,
+    /// It has, or has had, a filter with a dot in it. See [`crate::dots`].
+    pub has_dotted_filter: bool,
     pub flights: Lazy<Flights>,
     pub rare: Lazy<Rare>,
 }
@@ -130,6 +134,8 @@ impl Mqtt {
             presence: Presence::Away { since: cx.hub.local.now },
             will: None,
             subscriptions: Subscriptions::None,
+            subscribed_bytes: 0,
+            has_dotted_filter: false,
             flights: Lazy::default(),
             rare: Lazy::default(),
         });
@@ -181,7 +187,9 @@ impl Mqtt {
             return cx.hub.local.count_drop(DropReason::NotPermitted, site);
         }
         message.meta.expires_at = will.expiry_s.map_or(NEVER, |expiry_s| after_seconds(cx.hub.local.now, expiry_s));
-        _ = cx.hub.publish(&Publish::new(vhost, message), cx.topology, &mut self.sessions.outlets(cx.other));
+        // No Local holds for a will too [MQTT-3.8.3-3].
+        let publish = Publish { session: Some(session.queue), ..Publish::new(vhost, message) };
+        _ = cx.hub.publish(&publish, cx.topology, &mut self.sessions.outlets(cx.other));
     }
 
     /// Ends a session whose client is away.
@@ -191,6 +199,7 @@ impl Mqtt {
         self.by_client_id.remove(index, &self.sessions.all);
         let session = self.sessions.all.remove(index as usize);
         for &member in &session.rare.memberships {
+            self.count_subscription(&self.sessions.members[member as usize].name.clone(), false, cx);
             self.sessions.leave(member, session.is_kept, cx.hub);
         }
         for (filter, &terms) in session.subscriptions.iter() {

@@ -1,9 +1,7 @@
 //! What a kept session leaves in the store, and how it comes back. These types are part of the data format.
 
 use corelane_core::keys::{self, Key, Part};
-use corelane_core::{
-    Cx, DeliveryId, Local, Message, Millis, Node, QueueId, ShardId, Stored, Terms, Topology, split_shared,
-};
+use corelane_core::{Cx, DeliveryId, Local, Message, Millis, Node, QueueId, ShardId, Stored, Terms, Topology};
 use corelane_wire::mqtt::QoS;
 use serde::{Deserialize, Serialize};
 
@@ -141,10 +139,7 @@ impl Mqtt {
                 let SubscriptionRecord { max_qos, no_local, keeps_retain_flag, subscription_id } = keys::decode(value)?;
                 let terms =
                     Terms { max_qos: QoS::try_from(max_qos).ok()?, no_local, keeps_retain_flag, subscription_id };
-                match split_shared(filter) {
-                    Some(_) => _ = self.sessions.join(index, filter.into(), terms, cx),
-                    None => _ = self.subscribe(index, filter.into(), terms, cx),
-                }
+                self.subscribe(index, &filter.into(), terms, cx);
             }
             Part::Flight { packet_id } => {
                 let (awaiting, id) = keys::decode(value)?;

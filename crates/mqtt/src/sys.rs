@@ -1,6 +1,6 @@
 //! The `$SYS/broker/…` topics, under Mosquitto's names. They are refreshed only while someone subscribes to them.
 
-use corelane_core::{Count, Cx, DropReason, Message, Millis, Node, Protocol, Publish, Stats, Timer};
+use corelane_core::{Count, Cx, DropReason, Message, Millis, Node, Protocol, Publish, Stats, Timer, split_shared};
 
 use crate::Mqtt;
 
@@ -36,7 +36,8 @@ fn values(node: &Node, now: Millis) -> Vec<(&'static str, String)> {
 
 impl Mqtt {
     pub(crate) fn count_subscription(&mut self, filter: &[u8], is_added: bool, cx: &mut Cx<'_>) {
-        let (count, is_sys) = (&cx.hub.local.stats.mqtt_subscriptions, filter.starts_with(b"$SYS/"));
+        let matched = split_shared(filter).map_or(filter, |(_, matched)| matched);
+        let (count, is_sys) = (&cx.hub.local.stats.mqtt_subscriptions, matched.starts_with(b"$SYS/"));
         if is_added {
             count.add(1);
             self.sys_subscriptions += usize::from(is_sys);
