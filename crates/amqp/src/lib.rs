@@ -11,6 +11,7 @@ mod fault;
 mod frontend;
 mod names;
 mod outlet;
+mod quota;
 mod report;
 
 pub use channel::declared;

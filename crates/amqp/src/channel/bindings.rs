@@ -1,5 +1,6 @@
 //! Binding and unbinding, of queues and of exchanges.
 
+use bstr::ByteSlice;
 use corelane_core::{Binding, Change, Destination, ExchangeKind, Name, QueueId, ReplayFilter, Terms, is_route_queue};
 use corelane_wire::amqp::types::ShortString;
 use corelane_wire::amqp::{AMQPClass, Table, Value};
@@ -8,9 +9,11 @@ use super::exchanges::check_not_default;
 use super::{Call, Progress, Step};
 use crate::arguments::{self, shown, type_name};
 use crate::fault::{Outcome, fault};
-use crate::names::{self, Resource};
+use crate::names::{self, GROUP_PREFIX, Resource};
 
 const REPLAY_RETAINED: &str = "x-replay-retained";
+/// Each is searched for among the headers of every message.
+const MOST_MATCHED_HEADERS: usize = 256;
 
 /// The retained messages that a new binding has asked for.
 pub struct Replay {
@@ -68,7 +71,7 @@ impl Call<'_, '_> {
             Destination::Exchange(name) => return Err(Resource::exchange(name, vhost).not_found()),
         };
         if source.spec.kind == ExchangeKind::Headers {
-            check_match_mode(arguments)?;
+            check_matched_headers(arguments)?;
         }
         self.check_unlocked(&binding.destination)?;
         let replay = self.replay_for(&binding, queue)?;
@@ -123,13 +126,23 @@ impl Call<'_, '_> {
 }
 
 pub(super) fn check_ends(binding: &Binding) -> Outcome {
-    if let Destination::Exchange(name) = &binding.destination {
-        check_not_default(name)?;
+    match &binding.destination {
+        Destination::Exchange(name) => check_not_default(name)?,
+        // Its members would get keys that their filter does not match, or that are no topics at all [MQTT-3.3.2-3].
+        Destination::Queue(name) if name.starts_with(GROUP_PREFIX.as_bytes()) => {
+            let name = name.as_bstr();
+            return Err(fault!(AccessRefused, "queue '{name}' is a shared subscription, and cannot be bound"));
+        }
+        Destination::Queue(_) => {}
     }
     check_not_default(&binding.source)
 }
 
-pub(super) fn check_match_mode(arguments: Table<'_>) -> Outcome {
+/// For a binding to a headers exchange.
+pub(super) fn check_matched_headers(arguments: Table<'_>) -> Outcome {
+    if arguments.iter().count() > MOST_MATCHED_HEADERS {
+        return Err(fault!(PreconditionFailed, "a binding may match at most {MOST_MATCHED_HEADERS} headers"));
+    }
     match arguments.get("x-match") {
         None | Some(Value::String(b"all" | b"any" | b"all-with-x" | b"any-with-x")) => Ok(()),
         Some(mode @ Value::String(_)) => Err(fault!(

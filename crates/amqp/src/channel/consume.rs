@@ -24,7 +24,7 @@ impl Call<'_, '_> {
         }
         // As in RabbitMQ, a limit for each consumer lifts the one for the channel.
         let channel_prefetch = if qos.global { qos.prefetch_count } else { 0 };
-        let consumers = self.channel.consumers.values().copied();
+        let consumers = self.channel.consumer_indexes();
         self.shared.outlet.set_prefetch(self.channel.window, channel_prefetch, consumers, self.cx.hub);
         if !qos.global {
             self.channel.consumer_prefetch = qos.prefetch_count;
@@ -42,15 +42,15 @@ impl Call<'_, '_> {
             return Err(fault!(NotAllowed, "attempt to reuse consumer tag '{consumer_tag}'"));
         }
         let queue = self.queue_name(&consume.queue)?;
+        self.client.consumers.check_room(&queue)?;
         let index = if *queue == *REPLY_TO {
             self.consume_replies(tag.clone(), consume.no_ack)?
         } else {
             self.require_for_taking(&queue)?;
-            let index = self.consume_queue(tag.clone(), &queue, consume, arguments)?;
-            self.channel.consumed_queues.insert(tag.clone(), queue.clone());
-            index
+            self.consume_queue(tag.clone(), &queue, consume, arguments)?
         };
-        self.channel.consumers.insert(tag.clone(), index);
+        self.client.consumers.add(queue.clone());
+        self.channel.consumers.insert(tag.clone(), (index, queue.clone()));
         let reply = unless(consume.nowait, method!(Basic, basic::ConsumeOk { consumer_tag }));
         Ok(Some(Step::Consume { queue, tag, reply }))
     }
@@ -112,7 +112,7 @@ impl Call<'_, '_> {
         if let Answer::Refused(_) = answer {
             return Err(fault!(AccessRefused, "{} in exclusive use", Resource::queue(queue, self.vhost())));
         }
-        if let Some(&index) = self.channel.consumers.get(tag) {
+        if let Some(&(index, _)) = self.channel.consumers.get(tag) {
             self.shared.outlet.start(index, self.cx.hub);
         }
         self.finish_everywhere(reply)
@@ -133,8 +133,8 @@ impl Call<'_, '_> {
     }
 
     pub(super) fn remove_consumer(&mut self, tag: &[u8]) {
-        if let Some(index) = self.channel.consumers.remove(tag) {
-            self.channel.consumed_queues.remove(tag);
+        if let Some((index, queue)) = self.channel.consumers.remove(tag) {
+            self.client.consumers.remove(&queue);
             self.channel.reply_queue.take_if(|queue| queue.consumer == index);
             self.shared.outlet.cancel(index, self.cx.hub);
         }

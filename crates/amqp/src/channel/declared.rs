@@ -4,7 +4,7 @@ use corelane_core::{Binding, ExchangeKind, ExchangeSpec, PolicyEffect, QueueKind
 use corelane_wire::amqp::protocol::queue;
 use corelane_wire::amqp::{Table, short_string};
 
-use super::bindings::{check_ends, check_match_mode};
+use super::bindings::{check_ends, check_matched_headers};
 use super::exchanges::kind_named;
 use super::queues::{check_equivalent, check_quorum};
 use crate::arguments;
@@ -56,7 +56,7 @@ impl Declaration<'_> {
 pub fn check_binding(binding: &Binding, source: ExchangeKind) -> Result<(), String> {
     check_ends(binding)?;
     if source == ExchangeKind::Headers {
-        check_match_mode(Table::from_validated(&binding.arguments))?;
+        check_matched_headers(Table::from_validated(&binding.arguments))?;
     }
     Ok(())
 }

@@ -58,10 +58,8 @@ pub struct Channel {
     mode: Mode,
     /// A publish whose content has not all come.
     draft: Option<Draft>,
-    /// The index of each consumer in the outlet, by its tag.
-    consumers: HashMap<Box<[u8]>, u32>,
-    /// The queue of each consumer but that of direct replies, by its tag.
-    consumed_queues: HashMap<Box<[u8]>, Name>,
+    /// By tag, the index of each in the outlet, and the name of its queue.
+    consumers: HashMap<Box<[u8]>, (u32, Name)>,
     /// The prefetch of the consumers to come.
     consumer_prefetch: u16,
     /// What an empty queue name stands for.
@@ -78,7 +76,6 @@ impl Channel {
             mode: Mode::Plain,
             draft: None,
             consumers: HashMap::new(),
-            consumed_queues: HashMap::new(),
             consumer_prefetch: 0,
             last_queue: None,
             reply_queue: None,
@@ -105,7 +102,7 @@ impl Channel {
 
     /// In the outlet.
     pub fn consumer_indexes(&self) -> impl Iterator<Item = u32> {
-        self.consumers.values().copied()
+        self.consumers.values().map(|&(index, _)| index)
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -216,7 +213,8 @@ impl<'b> Call<'_, 'b> {
 
     /// Gives up all that the channel holds. Consumers go first, so that what is requeued does not come back.
     pub fn release(mut self) {
-        for (_, index) in self.channel.consumers.drain() {
+        for (_, (index, queue)) in self.channel.consumers.drain() {
+            self.client.consumers.remove(&queue);
             self.shared.outlet.cancel(index, self.cx.hub);
         }
         self.discard_draft();

@@ -1,19 +1,12 @@
 //! The permissions that each method needs, which are RabbitMQ's.
 
 use bstr::ByteSlice;
-use corelane_core::access::{Grant, Right, Trespass};
+use corelane_core::access::{Right, Trespass};
 use corelane_core::{Binding, Destination, Message, Protocol, is_route_queue};
 
-use super::{Call, Channel};
+use super::Call;
 use crate::fault::{Fault, Outcome, fault};
 use crate::names::Resource;
-
-impl Channel {
-    /// Whether each of its consumers may go on under this grant.
-    pub fn may_consume(&self, grant: &Grant) -> bool {
-        self.consumed_queues.values().all(|queue| grant.allows(Right::Read, queue))
-    }
-}
 
 impl Call<'_, '_> {
     pub(super) fn require_on_queue(&self, right: Right, name: &[u8]) -> Outcome {

@@ -1,6 +1,6 @@
 //! The channels of an open connection: opening and closing them, and passing each its frames and answers.
 
-use corelane_core::access::Grant;
+use corelane_core::access::{Grant, Right};
 use corelane_core::{Answer, Cx, Hub, Settlement, Skim, Topology};
 use corelane_wire::amqp::protocol::channel::AMQPMethod;
 use corelane_wire::amqp::{self, AMQPClass, Frame, FrameKind, Method};
@@ -8,6 +8,7 @@ use corelane_wire::amqp::{self, AMQPClass, Frame, FrameKind, Method};
 use crate::channel::{Call, Channel, Shared, Step};
 use crate::client::{Client, method, send};
 use crate::fault::{Fault, MethodIds, Outcome, Report, fault};
+use crate::names::REPLY_TO;
 
 /// Each further attempt means that another client has just changed the same name again.
 const MOST_ATTEMPTS: u8 = 100;
@@ -44,12 +45,12 @@ impl Channels {
 
     /// False if the user may no longer connect, or consume a queue that it does.
     pub fn renew_grant(&mut self, topology: &Topology) -> bool {
-        let Client { grant, vhost, .. } = &mut self.client;
+        let Client { grant, vhost, consumers, .. } = &mut self.client;
         if !grant.is_current(*vhost, topology) {
             let user = topology.user(&grant.user.name).cloned();
             let Some(renewed) = user.and_then(|user| Grant::new(user, *vhost, None, topology)) else { return false };
             *grant = renewed;
-            return self.slots.iter().all(|slot| !matches!(slot, Slot::Open(channel) if !channel.may_consume(grant)));
+            return consumers.queues().all(|queue| queue == REPLY_TO || grant.allows(Right::Read, queue));
         }
         true
     }

@@ -1,5 +1,6 @@
 //! The half of AMQP that writes deliveries: the consumers on this shard, and a window for each channel.
 
+mod paused;
 mod peer;
 mod unacked;
 mod window;
@@ -16,6 +17,7 @@ use slab::Slab;
 
 use crate::client::Client;
 
+use paused::Paused;
 pub use peer::PlaceMarker;
 pub use unacked::Pending;
 pub use window::{Address, Manner, Window};
@@ -42,7 +44,7 @@ pub struct Deliveries {
     consumers: Slab<Consumer>,
     windows: Slab<Window>,
     /// By token, the consumers that have refused an offer because their connection's output was full.
-    awaiting_room: Vec<Vec<ConsumerKey>>,
+    awaiting_room: Vec<Paused>,
     presenter: Presenter,
 }
 
@@ -92,7 +94,7 @@ impl Deliveries {
 
     pub fn open_window(&mut self, address: Address, client: &Client) -> WindowId {
         let tokens = self.awaiting_room.len().max(address.token as usize + 1);
-        self.awaiting_room.resize_with(tokens, Vec::new);
+        self.awaiting_room.resize_with(tokens, Paused::default);
         WindowId(self.windows.insert(Window::new(address, client)))
     }
 
@@ -136,8 +138,10 @@ impl Deliveries {
 
     pub fn cancel(&mut self, index: u32, hub: &mut Hub) {
         let Consumer { key, subscription, .. } = self.consumers.remove(index as usize);
-        self.windows[subscription.window.0].awaiting_credit.retain(|&other| other != key);
         hub.cancel(key);
+        let window = &mut self.windows[subscription.window.0];
+        window.awaiting_credit.note_cancel(hub);
+        self.awaiting_room[window.address.token as usize].note_cancel(hub);
     }
 
     /// `None` if the index belongs to another consumer by now, or to none.
@@ -174,16 +178,14 @@ impl Deliveries {
     }
 
     pub fn handle_room(&mut self, token: Token, hub: &mut Hub) {
-        if let Some(keys) = self.awaiting_room.get_mut(token as usize).filter(|keys| !keys.is_empty()) {
-            // Whoever filled the output last time has had its turn.
-            keys.rotate_left(1);
-            keys.drain(..).for_each(|key| hub.resume(key));
+        if let Some(paused) = self.awaiting_room.get_mut(token as usize) {
+            paused.resume(hub);
         }
     }
 
     pub fn forget_connection(&mut self, token: Token) {
-        if let Some(keys) = self.awaiting_room.get_mut(token as usize) {
-            *keys = Vec::new();
+        if let Some(paused) = self.awaiting_room.get_mut(token as usize) {
+            *paused = Paused::default();
         }
     }
 }

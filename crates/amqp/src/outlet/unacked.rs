@@ -47,8 +47,8 @@ impl<T> Unacked<T> {
         self.places.len() - self.gaps
     }
 
-    pub fn oldest(&self) -> Option<&T> {
-        self.places.front()?.1.as_ref()
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.places.iter().filter_map(|(_, item)| item.as_ref())
     }
 
     /// Removes the item with this tag, and with `multiple` all before it. False, and no change, if there is none.
@@ -145,7 +145,7 @@ mod tests {
             assert_eq!(remove(&mut unacked, tag, false), Some(vec![tag]));
             assert!(unacked.places.len() <= 3);
         }
-        assert_eq!(unacked.oldest(), Some(&1));
+        assert!(unacked.iter().eq([&1]));
     }
 
     #[test]

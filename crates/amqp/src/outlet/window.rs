@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use corelane_core::{ConsumerKey, Delivery, Hub, Local, Message, Millis, NEVER, Settlement, Timer, Token};
+use corelane_core::{Delivery, Hub, Local, Message, Millis, NEVER, Settlement, Timer, Token};
 use corelane_wire::amqp;
 
 use super::Subscription;
+use super::paused::Paused;
 use super::unacked::{Pending, Unacked};
 use crate::client::Client;
 
@@ -63,7 +64,7 @@ pub struct Window {
     /// In the unacknowledged gets of all the connection's channels.
     fetched_bytes: Arc<AtomicUsize>,
     /// Consumers that have refused an offer because of `prefetch`.
-    pub(super) awaiting_credit: Vec<ConsumerKey>,
+    pub(super) awaiting_credit: Paused,
     /// When the connection's timer will next make it look for an overdue acknowledgement.
     checks_at: Millis,
 }
@@ -134,13 +135,18 @@ impl Window {
         }
     }
 
-    /// The oldest delivery, if its time is up. If not, the timer is set for it.
+    /// A delivery whose time is up. If there is none, the timer is set for the next.
     pub fn overdue(&mut self, local: &mut Local) -> Option<Pending> {
-        self.checks_at = NEVER;
         self.unacked.shrink();
-        let oldest = *self.unacked.oldest()?;
-        self.check_by(oldest.due_at(), local);
-        (oldest.due_at() <= local.now).then_some(oldest)
+        let checks_at = std::mem::replace(&mut self.checks_at, NEVER);
+        if checks_at > local.now {
+            self.check_by(checks_at, local);
+            return None;
+        }
+        // Queues differ in their time-outs, so it need not be the oldest.
+        let next = *self.unacked.iter().min_by_key(|pending| pending.due_at())?;
+        self.check_by(next.due_at(), local);
+        (next.due_at() <= local.now).then_some(next)
     }
 
     /// False, and no change, if the tag is unknown.
@@ -167,18 +173,18 @@ impl Window {
 
     /// Undoes a transaction's acknowledgements.
     pub fn restore(&mut self, removed: impl ExactSizeIterator<Item = Pending>, local: &mut Local) {
-        self.unacked.restore(removed.map(|pending| (pending.tag, pending)));
-        if let Some(oldest) = self.unacked.oldest() {
-            self.check_by(oldest.due_at(), local);
-        }
+        let mut due_at = NEVER;
+        self.unacked.restore(removed.map(|pending| {
+            due_at = due_at.min(pending.due_at());
+            (pending.tag, pending)
+        }));
+        self.check_by(due_at, local);
     }
 
     #[inline]
     fn resume_consumers(&mut self, hub: &mut Hub) {
         if !self.awaiting_credit.is_empty() && self.has_credit() {
-            // Whoever was first last time has had its turn.
-            self.awaiting_credit.rotate_left(1);
-            self.awaiting_credit.drain(..).for_each(|key| hub.resume(key));
+            self.awaiting_credit.resume(hub);
         }
     }
 }
