@@ -1,5 +1,7 @@
 """How AMQP exchanges route."""
 
+import pytest
+
 from support.amqp import (
     Consumer,
     bodies,
@@ -88,3 +90,30 @@ def test_406_for_direct_reply_to_without_an_auto_ack_consumer(amqp):
         Consumer(amqp.channel(), "amq.rabbitmq.reply-to", auto_ack=False)
     with channel_error(406):
         enqueue(amqp.channel(), amqp.queue(), b"ping", reply_to="amq.rabbitmq.reply-to")
+
+
+@pytest.mark.http
+@pytest.mark.parametrize("detour", ["binding", "alternate", "dead letter"])
+def test_topic_permissions_apply_only_at_the_exchange_that_is_published_to(amqp, api, ch, detour):
+    guarded = amqp.exchange("topic")
+    arrivals = amqp.queue(bind=(guarded, "#"))
+    login = api.user()
+    api.put("topic-permissions", "/", login.user, exchange=guarded, write="^mine", read=".*")
+    user = amqp.channel(*login)
+    with channel_error(403):
+        publish(amqp.channel(*login), guarded, "theirs")
+
+    entrance = amqp.exchange_name()
+    user.exchange_declare(
+        entrance, "fanout", arguments={"alternate-exchange": guarded} if detour == "alternate" else {}
+    )
+    if detour == "binding":
+        user.exchange_bind(guarded, entrance)
+    elif detour == "dead letter":
+        doomed = amqp.queue_name()
+        user.queue_declare(
+            doomed, durable=True, arguments={"x-message-ttl": 0, "x-dead-letter-exchange": guarded}
+        )
+        user.queue_bind(doomed, entrance)
+    publish(user, entrance, "theirs")
+    assert get(ch, arrivals).key == "theirs"
