@@ -12,10 +12,11 @@ pub type Outcome<T = ()> = Result<T, Fault>;
 
 /// Boxed, so that an outcome on the message path is one word.
 #[derive(Debug)]
-pub struct Fault(Box<Report>);
+pub struct Fault(Box<CloseFields>);
 
+/// What a `channel.close` or a `connection.close` says.
 #[derive(Debug)]
-pub struct Report {
+pub struct CloseFields {
     pub code: ReplyCode,
     pub text: ShortString,
     pub cause: MethodIds,
@@ -24,7 +25,7 @@ pub struct Report {
 impl Fault {
     #[cold]
     pub fn new(code: ReplyCode, detail: impl Display) -> Self {
-        Self(Box::new(Report { code, text: code.text(detail), cause: (0, 0) }))
+        Self(Box::new(CloseFields { code, text: code.text(detail), cause: (0, 0) }))
     }
 
     /// Names the method that the close will blame.
@@ -37,7 +38,7 @@ impl Fault {
         self.0.code.is_connection_error()
     }
 
-    pub fn into_report(self) -> Report {
+    pub fn into_fields(self) -> CloseFields {
         *self.0
     }
 }

@@ -8,6 +8,7 @@ mod channel;
 mod client;
 mod connection;
 mod fault;
+mod fields;
 mod frontend;
 mod names;
 mod outlet;

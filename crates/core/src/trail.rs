@@ -48,6 +48,13 @@ pub fn marks(trail: &[u8]) -> impl Iterator<Item = Mark> {
     trail.as_chunks().0.iter().copied().map(Mark)
 }
 
+/// Adds the place from which a message leaves for a peer, unless the trail has it or is full.
+pub fn add_place(trail: &mut Vec<u8>, here: Mark) {
+    if trail.len() < MOST_BYTES && !marks(trail).any(|mark| mark == here) {
+        here.write(trail);
+    }
+}
+
 /// Appends the trail as text that is legal in a header and in a topic level.
 pub fn write_text(trail: &[u8], out: &mut Vec<u8>) {
     let start = out.len();

@@ -1,19 +1,18 @@
-//! How a connection begins, takes over a session, and ends.
+//! How a connection begins, and takes over a session.
 
-use std::mem::take;
 use std::task::Poll;
 
-use bstr::ByteSlice;
 use corelane_core::access::Grant;
-use corelane_core::{CloseReason, ConsumerTerms, OutletId, OutletKind, Party, Protocol};
-use corelane_core::{Cx, Flow, Lazy, Millis, Name, Stored, Token, VhostId};
-use corelane_wire::mqtt::{self, Connect, Disconnect, Property, ReasonCode, Version};
+use corelane_core::{CloseReason, ConsumerTerms, OutletId, OutletKind, Party};
+use corelane_core::{Cx, Flow, Lazy, Millis, Name, Token, VhostId};
+use corelane_wire::mqtt::{self, Connect, Property, ReasonCode, Version};
 
 use crate::flights::Flights;
-use crate::inbound::{self, RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM};
+use crate::inbound::{RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM};
 use crate::rights::split_login;
-use crate::session::{FOREVER_S, Identity, Link, Presence, Will};
-use crate::{Client, Fault, Mqtt};
+use crate::session::{FOREVER_S, Identity, Presence, Recipient, allowed_expiry_s};
+use crate::will::Will;
+use crate::{Client, Mqtt};
 
 /// The most deliveries in flight to one client, unless it asks for fewer.
 const WINDOW: u16 = 2048;
@@ -85,12 +84,12 @@ impl Mqtt {
             let store_id = cx.hub.local.node.next_serial();
             self.begin_session(identity, store_id, expiry_s, cx)
         });
-        let will = connect.will.as_ref().map(|will| Box::new(self.keep_will(will)));
+        let will = connect.will.as_ref().map(|will| Box::new(Will::new(will)));
         let session = &mut self.sessions.all[index as usize];
         let outlet = OutletId { kind: OutletKind::Mqtt, index };
         let consumer = cx.hub.consume(None, session.queue, outlet, ConsumerTerms::default());
         let (version, window) = (connect.version, connect.receive_maximum.min(WINDOW));
-        let link = Link {
+        let recipient = Recipient {
             token,
             version,
             window,
@@ -101,7 +100,7 @@ impl Mqtt {
             transfers: 0,
             is_peer: false,
         };
-        (session.presence, session.expiry_s, session.will) = (Presence::Online(link), expiry_s, will);
+        (session.presence, session.expiry_s, session.will) = (Presence::Online(recipient), expiry_s, will);
         session.reviewed_for = std::sync::Arc::downgrade(&grant.user);
         session.save(cx);
 
@@ -123,7 +122,7 @@ impl Mqtt {
     /// Ends the client id's earlier connection. Returns its session, if that goes on.
     fn take_over(&mut self, vhost: VhostId, client_id: &Name, clean_start: bool, cx: &mut Cx<'_>) -> Option<u32> {
         let index = self.find_session(vhost, client_id)?;
-        match self.sessions.all[index as usize].link().map(|link| link.token) {
+        match self.sessions.all[index as usize].recipient().map(|recipient| recipient.token) {
             Some(token) => self.expel(token, ReasonCode::SessionTakenOver.into(), cx),
             None => self.handle_session_timer(index, cx),
         }
@@ -133,81 +132,6 @@ impl Mqtt {
         }
         (!clean_start).then_some(index)
     }
-
-    fn keep_will(&mut self, will: &mqtt::Will<'_>) -> Will {
-        let properties = inbound::forward(will.properties, will.message_expiry, &mut self.forwarded);
-        let mut message = corelane_core::Message::new(Protocol::Mqtt, will.topic, will.payload);
-        (message.properties, message.meta.qos, message.meta.retain) = (properties, will.qos, will.retain);
-        Will { message: Stored::new(&message), delay_s: will.delay, expiry_s: will.message_expiry }
-    }
-
-    pub(crate) fn handle_disconnect(
-        &mut self,
-        token: Token,
-        disconnect: &Disconnect<'_>,
-        cx: &mut Cx<'_>,
-    ) -> Result<(), Fault> {
-        let Some(index) = self.client(token).map(|client| client.session) else { return Ok(()) };
-        let session = &mut self.sessions.all[index as usize];
-        match disconnect.session_expiry {
-            Some(1..) if session.expiry_s == 0 => return Err(ReasonCode::ProtocolError.into()),
-            Some(expiry_s) => session.expiry_s = allowed_expiry_s(expiry_s, cx),
-            None => {}
-        }
-        let why: &dyn std::fmt::Display = if disconnect.reason == ReasonCode::Success {
-            session.will = None;
-            &"The client sent DISCONNECT"
-        } else {
-            &format!("The client sent DISCONNECT, with the reason: {}", disconnect.reason)
-        };
-        cx.hub.local.note_closing(token, session.party(), CloseReason::Client, why);
-        self.depart(token, cx);
-        cx.hub.local.ports.close(token);
-        Ok(())
-    }
-
-    /// Ends a connection from the router's side, and tells an MQTT 5 client why.
-    pub(crate) fn expel(&mut self, token: Token, fault: Fault, cx: &mut Cx<'_>) {
-        if let Some(&mut Client { version, session, is_peer, .. }) = self.client(token) {
-            if fault.reason != ReasonCode::ServerShuttingDown {
-                let session = &self.sessions.all[session as usize];
-                let cause = fault.cause.map_or_else(|| fault.reason.to_string(), |cause| cause.to_string());
-                tracing::info!("closing MQTT client {:?}: {cause}", session.client_id.as_bstr());
-                session.note_expulsion(token, fault.reason, &cause, &mut cx.hub.local);
-            }
-            // The DISCONNECT is optional (section 4.13.1). Mosquitto leaves it out here, and its packet tests insist.
-            if (version == Version::V5 || is_peer) && fault.cause != Some(mqtt::Error::PingResponseWithBody) {
-                cx.hub.local.ports.write(token, |out| mqtt::write_disconnect(out.tail(), fault.reason, None));
-            }
-        }
-        self.depart(token, cx);
-        cx.hub.local.ports.close(token);
-    }
-
-    /// Parts a connection from its session, if it still has one.
-    pub(crate) fn depart(&mut self, token: Token, cx: &mut Cx<'_>) {
-        let Some(mut client) = self.clients[token as usize].take() else { return };
-        let index = client.session;
-        cx.hub.local.stats.mqtt_connected.subtract(1);
-        self.sessions.stop_delivering(index, cx.hub);
-        let session = &mut self.sessions.all[index as usize];
-        session.presence = Presence::Away { since: cx.hub.local.now };
-        let mut receipts =
-            client.publisher.if_used().map(|publisher| take(&mut publisher.receipts)).unwrap_or_default();
-        // A refusal is known only in the turn when its ticket is done.
-        session.note_refusals(&mut receipts, &mut cx.hub.local);
-        if session.is_kept && !receipts.is_empty() {
-            self.orphans.push((index, session.store_id, receipts));
-        }
-        self.review_absence(index, cx);
-        if let Some(session) = self.sessions.all.get(index as usize) {
-            session.save(cx);
-        }
-    }
-}
-
-pub(crate) fn allowed_expiry_s(asked_s: u32, cx: &Cx<'_>) -> u32 {
-    asked_s.min(cx.hub.local.node.settings.max_session_expiry_s.unwrap_or(FOREVER_S))
 }
 
 fn refuse(

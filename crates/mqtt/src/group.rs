@@ -4,7 +4,9 @@ use corelane_core::{
     ConsumerKey, ConsumerTerms, Cx, Delivery, DeliveryId, Hub, Name, OutletId, OutletKind, QueueId, QueueKind,
     QueueSpec, Stored, Terms, Vhost, VhostId,
 };
+use slab::Slab;
 
+use crate::session::Session;
 use crate::subscriptions::Subscribed;
 use crate::{Mqtt, Sessions};
 
@@ -57,13 +59,16 @@ fn enter(vhost: VhostId, name: &Name, is_kept: bool, ended: Option<QueueId>, cx:
     (group, store_id)
 }
 
+impl Session {
+    /// Its memberships of groups.
+    pub(crate) fn members<'a>(&'a self, all: &'a Slab<Member>) -> impl Iterator<Item = &'a Member> {
+        self.rare.memberships.iter().map(|&member| &all[member as usize])
+    }
+}
+
 impl Sessions {
     pub(crate) fn membership(&self, index: u32, name: &[u8]) -> Option<usize> {
-        self.all[index as usize]
-            .rare
-            .memberships
-            .iter()
-            .position(|&member| *self.members[member as usize].name == *name)
+        self.all[index as usize].members(&self.members).position(|member| *member.name == *name)
     }
 
     /// Makes a session a member of a group, or changes its terms.
@@ -91,9 +96,10 @@ impl Sessions {
 
     fn attend(&mut self, index: u32, hub: &mut Hub) {
         let member = &mut self.members[index as usize];
-        member.consumer = self.all[member.session as usize].link().map(|link| {
+        member.consumer = self.all[member.session as usize].recipient().map(|recipient| {
             let outlet = OutletId { kind: OutletKind::Mqtt, index: index | MEMBER_BIT };
-            let terms = ConsumerTerms { prefetch: link.window.min(MEMBER_WINDOW).into(), ..ConsumerTerms::default() };
+            let terms =
+                ConsumerTerms { prefetch: recipient.window.min(MEMBER_WINDOW).into(), ..ConsumerTerms::default() };
             hub.consume(None, member.group, outlet, terms)
         });
     }
@@ -130,8 +136,8 @@ impl Mqtt {
     pub(crate) fn complete_transfers(&mut self, cx: &mut Cx<'_>) {
         for transfer in std::mem::take(&mut self.sessions.transfers) {
             let session = self.sessions.all.get_mut(transfer.session as usize);
-            if let Some(link) = session.and_then(|session| session.link()) {
-                link.transfers = link.transfers.saturating_sub(1);
+            if let Some(recipient) = session.and_then(|session| session.recipient()) {
+                recipient.transfers = recipient.transfers.saturating_sub(1);
             }
             let message = &transfer.message.message();
             let delivery = Delivery { message, queue: transfer.group, id: transfer.id, earlier_deliveries: 0 };

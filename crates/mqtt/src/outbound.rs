@@ -6,26 +6,29 @@ use corelane_core::{
 };
 use corelane_wire::mqtt::{self, Ack, Property, PublishHead, QoS, ReasonCode, Version};
 
+use crate::fault::Fault;
 use crate::flights::{Awaiting, Flight};
 use crate::group::{MEMBER_BIT, Transfer};
 use crate::session::Presence;
-use crate::{Fault, Mqtt, Sessions, dots};
+use crate::{Mqtt, Sessions, dots};
 
 impl Outlet for Sessions {
     fn offer(&mut self, outlet: u32, delivery: &Delivery<'_>, local: &mut Local) -> Offer {
         let member = (outlet & MEMBER_BIT != 0).then(|| &self.members[(outlet ^ MEMBER_BIT) as usize]);
         let session = &mut self.all[member.map_or(outlet, |member| member.session) as usize];
-        let Presence::Online(link) = &mut session.presence else { return Offer::Full };
+        let Presence::Online(recipient) = &mut session.presence else { return Offer::Full };
         let (message, is_own) = (delivery.message, member.is_none());
         let (mut qos, mut retain) = (message.meta.qos, message.meta.retain);
         if let Some(member) = member {
             (qos, retain) = (qos.min(member.terms.max_qos), retain && member.terms.keeps_retain_flag);
         }
-        let in_flight = session.flights.sent() + if is_own { 0 } else { link.transfers.into() };
+        let in_flight = session.flights.sent() + if is_own { 0 } else { recipient.transfers.into() };
         // A group must not fill the window while the session still has flights to take up.
-        let is_shut_out = in_flight >= link.window.into() || (!is_own && session.flights.has_unsent() && in_flight > 0);
-        if (qos != QoS::AtMostOnce && is_shut_out) || link.is_subscribing || !local.ports.has_room(link.token) {
-            link.is_full = true;
+        let is_shut_out =
+            in_flight >= recipient.window.into() || (!is_own && session.flights.has_unsent() && in_flight > 0);
+        if (qos != QoS::AtMostOnce && is_shut_out) || recipient.is_subscribing || !local.ports.has_room(recipient.token)
+        {
+            recipient.is_full = true;
             return Offer::Full;
         }
 
@@ -37,11 +40,11 @@ impl Outlet for Sessions {
         if let Some(member) = member.filter(|_| qos == QoS::ExactlyOnce && session.is_kept) {
             let mut copy = corelane_core::Message { subscription_ids: own_properties, ..*message };
             copy.meta.retain = retain;
-            link.transfers += 1;
+            recipient.transfers += 1;
             self.transfers.push(Transfer::new(member, session.queue, delivery.id, Stored::new(&copy)));
             return Offer::Unacked;
         }
-        let (mut topic, properties) = if link.version == Version::V5 {
+        let (mut topic, properties) = if recipient.version == Version::V5 {
             own_properties.extend_from_slice(message.subscription_ids);
             if message.meta.expires_at != NEVER {
                 let left_s = message.meta.expires_at.saturating_sub(local.now).div_ceil(1000);
@@ -58,14 +61,14 @@ impl Outlet for Sessions {
             };
             topic = filter.and_then(|filter| dots::restore(filter, topic, &mut self.dotted_topic)).unwrap_or(topic);
         }
-        let sent_topic = match link.is_peer {
+        let sent_topic = match recipient.is_peer {
             true => self.peer_topics.with_trail(session.vhost, message.trail, topic),
             false => topic,
         };
-        let (token, payload_len) = (link.token, message.body.len());
+        let (token, payload_len) = (recipient.token, message.body.len());
         let properties = [properties, own_properties];
         let mut head = PublishHead {
-            version: link.version,
+            version: recipient.version,
             qos,
             retain,
             dup: false,
@@ -74,7 +77,7 @@ impl Outlet for Sessions {
             properties,
             payload_len,
         };
-        if head.packet_len() > link.max_packet_bytes as usize {
+        if head.packet_len() > recipient.max_packet_bytes as usize {
             let site = DropSite { vhost: session.vhost, topic, destination: &session.client_id };
             local.count_drop(DropReason::TooLargeForSubscriber, site);
             return Offer::Settled;
@@ -109,10 +112,10 @@ impl Sessions {
     #[inline]
     pub(crate) fn resume(&mut self, index: u32, hub: &mut Hub) {
         let session = &mut self.all[index as usize];
-        if let Some(link) = session.link().filter(|link| link.is_full) {
-            link.is_full = false;
-            hub.resume(link.consumer);
-            let members = session.rare.memberships.iter().map(|&member| &self.members[member as usize]);
+        if let Some(recipient) = session.recipient().filter(|recipient| recipient.is_full) {
+            recipient.is_full = false;
+            hub.resume(recipient.consumer);
+            let members = session.members(&self.members);
             members.filter_map(|member| member.consumer).for_each(|consumer| hub.resume(consumer));
         }
     }
@@ -120,7 +123,7 @@ impl Sessions {
     /// The connection has ended: what it has not acknowledged goes back to the queues.
     pub(crate) fn stop_delivering(&mut self, index: u32, hub: &mut Hub) {
         let session = &mut self.all[index as usize];
-        session.link().into_iter().for_each(|link| hub.cancel(link.consumer));
+        session.recipient().into_iter().for_each(|recipient| hub.cancel(recipient.consumer));
         for &member in &session.rare.memberships {
             self.members[member as usize].consumer.take().into_iter().for_each(|consumer| hub.cancel(consumer));
         }

@@ -62,10 +62,7 @@ impl Topics {
         self.trail.clear();
         self.trail.extend_from_slice(trail);
         if let Some((marker, name)) = self.marker.as_ref().zip(self.vhost_names.get(&vhost)) {
-            let here = marker(name, topic);
-            if trail.len() < trail::MOST_BYTES && !trail::marks(trail).any(|mark| mark == here) {
-                here.write(&mut self.trail);
-            }
+            trail::add_place(&mut self.trail, marker(name, topic));
         }
         join_trail(&self.trail, topic, &mut self.joined)
     }
@@ -80,7 +77,7 @@ impl Mqtt {
         let Some(client) = &mut self.clients[token as usize] else { return };
         client.is_peer = true;
         let session = &mut self.sessions.all[client.session as usize];
-        session.link().into_iter().for_each(|link| link.is_peer = true);
+        session.recipient().into_iter().for_each(|recipient| recipient.is_peer = true);
         self.sessions.peer_topics.vhost_names.insert(session.vhost, cx.topology.vhost(session.vhost).name.clone());
         let welcome = PublishHead {
             version: client.version,

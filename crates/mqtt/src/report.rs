@@ -1,12 +1,10 @@
 //! What sessions and their connections tell an operator.
 
-use std::fmt::Display;
-
 use corelane_core::report::{
     Attendance, ClientReport, ConsumerReport, Dialect, QueueReport, SessionFace, SessionReport, SubscriptionReport,
 };
-use corelane_core::{CloseReason, ConsumerTerms, Hub, Local, Party, Token};
-use corelane_wire::mqtt::{QoS, ReasonCode};
+use corelane_core::{ConsumerTerms, Hub, Party, Token};
+use corelane_wire::mqtt::QoS;
 
 use crate::session::{FOREVER_S, Presence, Session};
 use crate::{Client, Mqtt};
@@ -32,7 +30,7 @@ impl Mqtt {
             client_id: session.client_id.clone(),
             user: session.owner.clone(),
             presence: match &session.presence {
-                Presence::Online(link) => Attendance::Online(hub.local.ports.peer(link.token).clone()),
+                Presence::Online(recipient) => Attendance::Online(hub.local.ports.peer(recipient.token).clone()),
                 &Presence::Away { since } => Attendance::Offline { since },
             },
             expiry_s: session.finite_expiry_s(),
@@ -45,15 +43,15 @@ impl Mqtt {
 
     /// The consumer of the session's own queue, and one for each of its groups.
     pub fn report_consumers(&self, token: Token, hub: &Hub) -> Vec<ConsumerReport> {
-        let Some((_, session @ Session { presence: Presence::Online(link), .. })) = self.connected(token) else {
+        let Some((_, session @ Session { presence: Presence::Online(recipient), .. })) = self.connected(token) else {
             return Vec::new();
         };
-        let members = session.rare.memberships.iter().map(|&member| &self.sessions.members[member as usize]);
+        let members = session.members(&self.sessions.members);
         let shared = members.filter_map(|member| Some((member.consumer?, member.terms.max_qos != QoS::AtMostOnce)));
-        let consumers = [(link.consumer, session.view(1).is_some())].into_iter().chain(shared);
+        let consumers = [(recipient.consumer, session.view(1).is_some())].into_iter().chain(shared);
         let report = |(key, acknowledges)| {
             let (queue, id) = hub.attachment(key)?;
-            let terms = ConsumerTerms { prefetch: link.window.into(), ..ConsumerTerms::default() };
+            let terms = ConsumerTerms { prefetch: recipient.window.into(), ..ConsumerTerms::default() };
             Some(ConsumerReport { id, channel: 0, tag: (*b"mqtt").into(), queue, terms, acknowledges, timeout_ms: 0 })
         };
         consumers.filter_map(report).collect()
@@ -84,9 +82,8 @@ impl Mqtt {
     }
 
     pub fn report_shared_subscriptions(&self, index: u32) -> impl Iterator<Item = SubscriptionReport> {
-        let memberships =
-            self.sessions.all.get(index as usize).into_iter().flat_map(|session| &session.rare.memberships);
-        let members = memberships.map(|&member| &self.sessions.members[member as usize]);
+        let session = self.sessions.all.get(index as usize);
+        let members = session.into_iter().flat_map(|session| session.members(&self.sessions.members));
         members.map(|member| SubscriptionReport { filter: member.name.clone(), qos: member.terms.max_qos })
     }
 }
@@ -102,23 +99,5 @@ impl Session {
 
     pub(crate) fn party(&self) -> Party<'_> {
         Party { vhost: Some(self.vhost), user: self.owner.as_bytes(), client_id: &self.client_id }
-    }
-
-    /// Records why the router ends its connection.
-    pub(crate) fn note_expulsion(&self, token: Token, code: ReasonCode, cause: &str, local: &mut Local) {
-        let (reason, why): (_, &dyn Display) = match code {
-            ReasonCode::KeepAliveTimeout => {
-                (CloseReason::KeepAlive, &"It was silent for longer than its keep-alive allows")
-            }
-            ReasonCode::SessionTakenOver => {
-                (CloseReason::TakenOver, &"Another connection came with the same client id")
-            }
-            ReasonCode::AdministrativeAction => (CloseReason::Operator, &"An operator ended its session"),
-            ReasonCode::NotAuthorized => {
-                (CloseReason::NotPermitted, &"Its user is not, or is no longer, allowed what it did")
-            }
-            _ => (CloseReason::ProtocolError, &format!("It broke a rule or a limit of MQTT: {cause}")),
-        };
-        local.note_closing(token, self.party(), reason, why);
     }
 }

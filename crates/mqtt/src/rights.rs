@@ -87,7 +87,7 @@ impl Mqtt {
         let indexes: Vec<u32> = self.sessions.all.iter().map(|(index, _)| index as u32).collect();
         for index in indexes {
             let session = &mut self.sessions.all[index as usize];
-            let token = session.link().map(|link| link.token);
+            let token = session.recipient().map(|recipient| recipient.token);
             let user = cx.topology.user(&session.owner).filter(|_| !cx.topology.is_deleted(session.vhost));
             if user.is_some_and(|user| session.reviewed_for.as_ptr() == std::sync::Arc::as_ptr(user)) {
                 continue;
@@ -97,7 +97,7 @@ impl Mqtt {
             let forbidden: Vec<Name> = grant.as_ref().map_or(Vec::new(), |grant| {
                 session.reviewed_for = std::sync::Arc::downgrade(&grant.user);
                 let own = session.subscriptions.iter().map(|(filter, terms)| (filter, terms.max_qos));
-                let members = session.rare.memberships.iter().map(|&member| &self.sessions.members[member as usize]);
+                let members = session.members(&self.sessions.members);
                 let all = own.chain(members.map(|member| (&member.name, member.terms.max_qos)));
                 all.filter(|(filter, qos)| !session.may_subscribe(grant, filter, *qos, cx))
                     .map(|(filter, _)| filter.clone())

@@ -4,8 +4,7 @@ use std::sync::{Arc, Weak};
 
 use corelane_core::access::User;
 use corelane_core::{
-    Change, ConsumerKey, Cx, DropReason, DropSite, Lazy, Message, Millis, NEVER, Name, Protocol, Publish, QueueId,
-    SessionView, Stored, Target, Timer, Token, VhostId,
+    Change, ConsumerKey, Cx, Lazy, Millis, NEVER, Name, QueueId, SessionView, Target, Timer, Token, VhostId,
 };
 use corelane_wire::mqtt::{QoS, ReasonCode, Version};
 use foldhash::HashMap;
@@ -13,6 +12,7 @@ use foldhash::HashMap;
 use crate::Mqtt;
 use crate::flights::Flights;
 use crate::subscriptions::Subscriptions;
+use crate::will::Will;
 
 /// The session expiry interval that means never.
 pub(crate) const FOREVER_S: u32 = u32::MAX;
@@ -60,12 +60,12 @@ pub(crate) struct Rare {
 corelane_core::blank!(Rare);
 
 pub(crate) enum Presence {
-    Online(Link),
+    Online(Recipient),
     Away { since: Millis },
 }
 
 /// A connection, from the side that writes to it.
-pub(crate) struct Link {
+pub(crate) struct Recipient {
     pub token: Token,
     pub version: Version,
     /// The most deliveries in flight.
@@ -90,14 +90,12 @@ pub(crate) enum Received {
     Refused(Vec<u64>),
 }
 
-pub(crate) struct Will {
-    pub message: Stored,
-    pub delay_s: u32,
-    pub expiry_s: Option<u32>,
-}
-
 pub(crate) fn after_seconds(from: Millis, seconds: u32) -> Millis {
     from + Millis::from(seconds) * 1000
+}
+
+pub(crate) fn allowed_expiry_s(asked_s: u32, cx: &Cx<'_>) -> u32 {
+    asked_s.min(cx.hub.local.node.settings.max_session_expiry_s.unwrap_or(FOREVER_S))
 }
 
 impl Session {
@@ -109,9 +107,9 @@ impl Session {
     }
 
     #[inline]
-    pub fn link(&mut self) -> Option<&mut Link> {
+    pub fn recipient(&mut self) -> Option<&mut Recipient> {
         match &mut self.presence {
-            Presence::Online(link) => Some(link),
+            Presence::Online(recipient) => Some(recipient),
             Presence::Away { .. } => None,
         }
     }
@@ -174,24 +172,6 @@ impl Mqtt {
         }
     }
 
-    fn publish_will(&mut self, index: u32, cx: &mut Cx<'_>) {
-        let session = &mut self.sessions.all[index as usize];
-        let (Some(will), vhost) = (session.will.take(), session.vhost) else { return };
-        let mut message: Message<'_> = will.message.message();
-        let exchange = cx.hub.local.node.settings.mqtt_exchange.as_bytes();
-        if session
-            .grant(cx)
-            .is_none_or(|mut grant| grant.check_publish(exchange, message.name, Protocol::Mqtt).is_err())
-        {
-            let site = DropSite { vhost, topic: message.name, destination: &[] };
-            return cx.hub.local.count_drop(DropReason::NotPermitted, site);
-        }
-        message.meta.expires_at = will.expiry_s.map_or(NEVER, |expiry_s| after_seconds(cx.hub.local.now, expiry_s));
-        // No Local holds for a will too [MQTT-3.8.3-3].
-        let publish = Publish { session: Some(session.queue), ..Publish::new(vhost, message) };
-        _ = cx.hub.publish(&publish, cx.topology, &mut self.sessions.outlets(cx.other));
-    }
-
     /// Ends a session whose client is away.
     pub(crate) fn end_session(&mut self, index: u32, cx: &mut Cx<'_>) {
         cx.hub.close_session(self.sessions.all[index as usize].queue);
@@ -225,7 +205,7 @@ impl Mqtt {
             return;
         };
         session.expiry_s = 0;
-        match session.link().map(|link| link.token) {
+        match session.recipient().map(|recipient| recipient.token) {
             Some(token) => self.expel(token, ReasonCode::AdministrativeAction.into(), cx),
             None => self.end_session(index, cx),
         }

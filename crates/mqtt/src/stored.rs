@@ -6,9 +6,9 @@ use corelane_wire::mqtt::QoS;
 use serde::{Deserialize, Serialize};
 
 use crate::Mqtt;
-use crate::connect::allowed_expiry_s;
 use crate::flights::Awaiting;
-use crate::session::{Identity, Presence, Received, Session, Will};
+use crate::session::{Identity, Presence, Received, Session, allowed_expiry_s};
+use crate::will::Will;
 
 #[derive(Serialize, Deserialize)]
 struct SessionRecord<'a> {

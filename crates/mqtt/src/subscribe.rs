@@ -10,9 +10,10 @@ use corelane_core::{Cx, Name, Query, ReplayFilter, Terms, Ticket, Token, split_s
 use corelane_matcher::Filter;
 use corelane_wire::mqtt::{self, ReasonCode, RetainHandling, Subscribe, SubscribeOptions, Unsubscribe};
 
+use crate::fault::Fault;
 use crate::inbound::is_too_deep;
 use crate::subscriptions::{Subscribed, cost_bytes};
-use crate::{Fault, Mqtt, peer};
+use crate::{Mqtt, peer};
 
 const MOST_FILTERS_IN_A_PACKET: usize = 250_000;
 /// The sum of [`cost_bytes`] that ends a slice of filters.
@@ -106,12 +107,12 @@ impl Mqtt {
 
     fn begin_request(&mut self, token: Token, request: Request, cx: &mut Cx<'_>) -> Result<(), Fault> {
         let Some(index) = self.client(token).map(|client| client.session) else { return Ok(()) };
-        let Some(link) = self.sessions.all[index as usize].link() else { return Ok(()) };
+        let Some(recipient) = self.sessions.all[index as usize].recipient() else { return Ok(()) };
         // The reply can be neither sent [MQTT-3.1.2-24] nor left out [MQTT-3.8.4-1].
-        if reply_bytes(request.filters.len()) > link.max_packet_bytes as usize {
+        if reply_bytes(request.filters.len()) > recipient.max_packet_bytes as usize {
             return Err(ReasonCode::PacketTooLarge.into());
         }
-        link.is_subscribing = request.is_subscribe;
+        recipient.is_subscribing = request.is_subscribe;
         self.apply_slice(token, index, Box::new(request), cx);
         Ok(())
     }
@@ -206,7 +207,10 @@ impl Mqtt {
         }
         let write = if request.is_subscribe { mqtt::write_suback } else { mqtt::write_unsuback };
         cx.hub.local.ports.write(token, |out| write(out.tail(), client.version, request.packet_id, &request.reasons));
-        self.sessions.all[index as usize].link().into_iter().for_each(|link| link.is_subscribing = false);
+        self.sessions.all[index as usize]
+            .recipient()
+            .into_iter()
+            .for_each(|recipient| recipient.is_subscribing = false);
         self.sessions.resume(index, cx.hub);
         self.begin_replays(token, request, cx);
     }

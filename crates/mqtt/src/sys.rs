@@ -7,12 +7,12 @@ use crate::Mqtt;
 /// A new subscriber gets values that are at most this old.
 const FRESH_MS: Millis = 1000;
 
-fn values(node: &Node, now: Millis) -> Vec<(&'static str, String)> {
+fn values(node: &Node, now: Millis) -> Vec<(String, String)> {
     let total = |counter: fn(&Stats) -> &Count| node.total(counter);
     let (connected, sessions) = (total(|stats| &stats.mqtt_connected), total(|stats| &stats.mqtt_sessions));
     let (received, sent) = (total(|stats| &stats.published), total(|stats| &stats.delivered));
-    let drops = DropReason::ALL.map(|(reason, _)| (reason, node.total(|stats| stats.drops(reason))));
-    let dropped = drops.iter().filter(|(reason, _)| *reason != DropReason::Unrouted).map(|(_, count)| count).sum();
+    let drops = DropReason::ALL.map(|(reason, name)| (reason, name, node.total(|stats| stats.drops(reason))));
+    let dropped = drops.iter().filter(|(reason, ..)| *reason != DropReason::Unrouted).map(|(.., count)| count).sum();
     let counts = [
         ("clients/connected", connected),
         ("clients/disconnected", sessions.saturating_sub(connected)),
@@ -31,7 +31,9 @@ fn values(node: &Node, now: Millis) -> Vec<(&'static str, String)> {
         ("version", concat!("corelane version ", env!("CARGO_PKG_VERSION")).to_owned()),
         ("uptime", format!("{} seconds", (now - node.started_at) / 1000)),
     ];
-    texts.into_iter().chain(counts.map(|(name, count)| (name, count.to_string()))).collect()
+    let totals = texts.into_iter().chain(counts.map(|(name, count)| (name, count.to_string())));
+    let by_reason = drops.map(|(_, name, count)| (format!("publish/messages/dropped/{name}"), count.to_string()));
+    totals.map(|(name, value)| (name.into(), value)).chain(by_reason).collect()
 }
 
 impl Mqtt {
@@ -63,9 +65,7 @@ impl Mqtt {
         if !node.claim_sys_refresh(now, fresh_ms) {
             return;
         }
-        let by_reason = DropReason::ALL.map(|(reason, name)| (name, node.total(|stats| stats.drops(reason))));
-        let by_reason = by_reason.map(|(name, count)| (format!("publish/messages/dropped/{name}"), count.to_string()));
-        for (name, value) in values(&node, now).into_iter().map(|(name, value)| (name.into(), value)).chain(by_reason) {
+        for (name, value) in values(&node, now) {
             let topic = format!("$SYS/broker/{name}");
             let message = Message::new(Protocol::Mqtt, topic.as_bytes(), value.as_bytes());
             cx.hub.announce(&Publish::new(vhost, message), cx.topology, &mut self.sessions.outlets(cx.other));

@@ -141,7 +141,7 @@ impl Plan {
 
 /// As a plain queue, a session's would fill up with nobody to read it.
 fn why_left_out(queue: &str) -> Option<&'static str> {
-    if declared::session_of(queue.as_bytes()).is_some() || queue.starts_with("mqtt-will-") {
+    if corelane_amqp::session_of(queue.as_bytes()).is_some() || queue.starts_with("mqtt-will-") {
         return Some("an MQTT session's queue is left out with its bindings; the client must subscribe again");
     }
     if is_route_queue(queue.as_bytes()) {

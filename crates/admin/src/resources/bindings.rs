@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderName, StatusCode, header};
 use axum::routing::get;
 use axum::{Json, Router};
-use corelane_amqp::declared::session_of;
+use corelane_amqp::session_of;
 use corelane_core::{Binding, Destination, Name, Vhost};
 use corelane_io::Operator;
 use corelane_wire::amqp::AMQPClass;

@@ -7,8 +7,8 @@ use corelane_wire::amqp::{AMQPClass, Table, Value};
 
 use super::exchanges::check_not_default;
 use super::{Call, Progress, Step};
-use crate::arguments::{self, shown, type_name};
 use crate::fault::{Outcome, fault};
+use crate::fields::{self, shown, type_name};
 use crate::names::{self, GROUP_PREFIX, Resource};
 
 const REPLAY_RETAINED: &str = "x-replay-retained";
@@ -31,7 +31,7 @@ pub(super) fn to_exchange(
         source: names::read(source),
         destination: Destination::Exchange(names::read(target)),
         key: key.as_str().as_bytes().into(),
-        arguments: arguments::sorted(arguments),
+        arguments: fields::sorted(arguments),
     }
 }
 
@@ -49,7 +49,7 @@ impl Call<'_, '_> {
             source: names::read(source),
             key: if queue.as_str().is_empty() && key.is_empty() { name.clone() } else { key.as_bytes().into() },
             destination: Destination::Queue(name),
-            arguments: arguments::sorted(arguments),
+            arguments: fields::sorted(arguments),
         })
     }
 
@@ -90,7 +90,7 @@ impl Call<'_, '_> {
         let source = Resource::exchange(&binding.source, self.vhost());
         let mqtt_exchange = &self.cx.hub.local.node.settings.mqtt_exchange;
         match (value.as_bool(), queue) {
-            (None, _) => Err(source.invalid_argument(REPLAY_RETAINED, arguments::unacceptable(value))),
+            (None, _) => Err(source.invalid_argument(REPLAY_RETAINED, fields::unacceptable(value))),
             (Some(false), _) => Ok(None),
             (_, Some(queue)) if *binding.source == *mqtt_exchange.as_bytes() => {
                 Ok(Some(Replay { queue, key: binding.key.clone() }))

@@ -9,7 +9,7 @@ use crate::arguments;
 use crate::client::method;
 use crate::fault::{Outcome, fault};
 use crate::names::{self, REPLY_QUEUE_PREFIX, REPLY_TO, Resource};
-use crate::outlet::{Manner, Subscription};
+use crate::outlet::{ConsumerSpec, Manner};
 
 /// The hidden queue behind a channel's consumer of direct replies.
 pub struct ReplyQueue {
@@ -69,8 +69,8 @@ impl Call<'_, '_> {
         let prefetch = if consume.no_ack { 0 } else { self.channel.consumer_prefetch.into() };
         let terms = ConsumerTerms { prefetch, priority, exclusive };
         let manner = self.manner(name, &queue.spec, consume.no_ack);
-        let subscription = Subscription { tag, window: self.channel.window, manner, terms };
-        Ok(self.shared.outlet.consume(Some(self.client.token), queue.id, subscription, self.cx.hub))
+        let consumer = ConsumerSpec { tag, window: self.channel.window, manner, terms };
+        Ok(self.shared.outlet.consume(Some(self.client.token), queue.id, consumer, self.cx.hub))
     }
 
     fn consume_replies(&mut self, tag: Box<[u8]>, no_ack: bool) -> Outcome<u32> {
@@ -86,8 +86,8 @@ impl Call<'_, '_> {
             QueueSpec { auto_delete: true, owner: Some(local.ports.id(self.client.token)), ..Default::default() };
         let (manner, terms) = (self.manner(&name, &spec, true), ConsumerTerms::default());
         let queue = self.create_queue(name.clone(), spec);
-        let subscription = Subscription { tag, window: self.channel.window, manner, terms };
-        let consumer = self.shared.outlet.consume(None, queue, subscription, self.cx.hub);
+        let consumer = ConsumerSpec { tag, window: self.channel.window, manner, terms };
+        let consumer = self.shared.outlet.consume(None, queue, consumer, self.cx.hub);
         self.channel.reply_queue = Some(ReplyQueue { name, consumer });
         Ok(consumer)
     }

@@ -13,7 +13,7 @@ use crate::names::{GROUP_PREFIX, Resource};
 
 pub use super::exchanges::name_of as exchange_kind_name;
 pub use crate::arguments::kind_name as queue_kind_name;
-pub use crate::names::{RESERVED_PREFIX, session_of};
+pub use crate::names::RESERVED_PREFIX;
 
 /// What the declarations of queues and of exchanges have in common.
 #[derive(Clone, Copy)]
@@ -68,7 +68,7 @@ pub fn policy_effect(vhost: &str, name: &str, definition: Table<'_>) -> Result<P
 /// The reply text without the name of its code.
 impl From<Fault> for String {
     fn from(fault: Fault) -> Self {
-        let text = fault.into_report().text;
+        let text = fault.into_fields().text;
         text.as_str().split_once(" - ").map_or(text.as_str(), |(_, reason)| reason).into()
     }
 }

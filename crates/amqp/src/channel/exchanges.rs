@@ -6,10 +6,10 @@ use corelane_wire::amqp::Table;
 use corelane_wire::amqp::protocol::exchange::{Declare, Delete};
 
 use super::{Call, Progress, Step, unless};
-use crate::arguments;
 use crate::client::method;
 use crate::fault::{Outcome, fault};
 use crate::names::{self, RESERVED_PREFIX, Resource};
+use crate::{arguments, fields};
 
 const KINDS: [(&str, ExchangeKind); 4] = [
     ("direct", ExchangeKind::Direct),
@@ -38,7 +38,7 @@ impl Call<'_, '_> {
             resource.check_same("durable", durable, current.durable)?;
             resource.check_same("auto_delete", auto_delete, current.auto_delete)?;
             resource.check_same("internal", internal, current.internal)?;
-            arguments::check_same("alternate-exchange", arguments, &current.arguments, resource)?;
+            fields::check_same("alternate-exchange", arguments, &current.arguments, resource)?;
             return self.finish(reply);
         }
         resource.check_unreserved(RESERVED_PREFIX)?;
@@ -66,11 +66,6 @@ impl Call<'_, '_> {
             }
             Some(_) => self.change(Change::DeleteExchange { name, if_unused: delete.if_unused }, Step::Reply(reply)),
         }
-    }
-
-    pub(super) fn change(&mut self, change: Change, step: Step) -> Progress {
-        self.cx.hub.change(Some(self.client.token), self.client.vhost, change);
-        Ok(Some(step))
     }
 }
 

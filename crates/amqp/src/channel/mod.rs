@@ -14,7 +14,7 @@ mod transaction;
 use std::collections::HashMap;
 
 use corelane_core::report::ChannelReport;
-use corelane_core::{Answer, Cx, Name, Settings, Vhost};
+use corelane_core::{Answer, Change, Cx, Name, Settings, Vhost};
 use corelane_wire::amqp::protocol::{access, basic, channel, confirm, exchange, queue, tx};
 use corelane_wire::amqp::{self, AMQPClass};
 
@@ -233,6 +233,12 @@ impl<'b> Call<'_, 'b> {
 
     fn send(&mut self, method: &AMQPClass) {
         send(&mut self.cx.hub.local, self.client.token, self.channel.number, method);
+    }
+
+    /// Asks the control thread, and goes on with `step` once every shard sees the change.
+    fn change(&mut self, change: Change, step: Step) -> Progress {
+        self.cx.hub.change(Some(self.client.token), self.client.vhost, change);
+        Ok(Some(step))
     }
 
     fn finish(&mut self, reply: impl Into<Option<AMQPClass>>) -> Progress {

@@ -11,9 +11,9 @@ use smallvec::SmallVec;
 
 use super::content::Content;
 use super::{Call, Mode};
-use crate::arguments;
 use crate::fault::{Fault, Outcome, fault};
 use crate::names::{REPLY_TO, Resource};
+use crate::{arguments, fields};
 
 /// The properties that the router acts on, apart from those that the content header gives at once.
 const INSPECTED: u16 = flag::HEADERS | flag::REPLY_TO | flag::EXPIRATION | flag::USER_ID;
@@ -190,7 +190,7 @@ fn read_wishes(headers: Table<'_>) -> Outcome<Wishes<'_>> {
                 }));
             }
             (b"CC" | b"BCC", _) => {
-                let (name, kind) = (name.as_bstr(), arguments::type_name(value));
+                let (name, kind) = (name.as_bstr(), fields::type_name(value));
                 return Err(fault!(
                     PreconditionFailed,
                     "invalid message: {{unacceptable_type_in_header,\"{name}\",{kind}}}"

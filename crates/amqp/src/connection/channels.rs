@@ -7,7 +7,7 @@ use corelane_wire::amqp::{self, AMQPClass, Frame, FrameKind, Method};
 
 use crate::channel::{Call, Channel, Shared, Step};
 use crate::client::{Client, method, send};
-use crate::fault::{Fault, MethodIds, Outcome, Report, fault};
+use crate::fault::{CloseFields, Fault, MethodIds, Outcome, fault};
 use crate::names::REPLY_TO;
 
 /// Each further attempt means that another client has just changed the same name again.
@@ -222,7 +222,7 @@ impl Channels {
 
     fn fail(&mut self, number: u16, fault: Fault, shared: &mut Shared, cx: &mut Cx<'_>) {
         self.close(number, Slot::Closing, shared, cx);
-        let Report { code, text: reply_text, cause: (class_id, method_id) } = fault.into_report();
+        let CloseFields { code, text: reply_text, cause: (class_id, method_id) } = fault.into_fields();
         let address = cx.hub.local.ports.peer(self.client.token).address;
         tracing::info!("closing AMQP channel {number} of {address}: {:?}", reply_text.as_str());
         let reply_code = code.code();

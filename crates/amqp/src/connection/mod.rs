@@ -11,7 +11,7 @@ use corelane_wire::amqp::{self, AMQPClass, FRAME_OVERHEAD, Frame, FrameKind, Met
 
 use crate::channel::Shared;
 use crate::client::{method, send};
-use crate::fault::{Fault, Outcome, Report, fault};
+use crate::fault::{CloseFields, Fault, Outcome, fault};
 pub use channels::Channels;
 use handshake::{FRAME_MAX, Handshake, Progress};
 
@@ -266,7 +266,7 @@ impl Connection {
         if let Phase::Closing = self.phase {
             return;
         }
-        let Report { code, text: reply_text, cause: (class_id, method_id) } = fault.into_report();
+        let CloseFields { code, text: reply_text, cause: (class_id, method_id) } = fault.into_fields();
         let reason = match (&self.phase, code) {
             (Phase::Handshake(Handshake::Open(..)), ReplyCode::NotAllowed) => CloseReason::LoginRefused,
             (_, ReplyCode::ConnectionForced) => CloseReason::Operator,

@@ -2,16 +2,16 @@
 
 mod paused;
 mod peer;
+mod presenter;
 mod unacked;
 mod window;
 
 use corelane_core::report::ConsumerReport;
-use corelane_core::translate::Translator;
 use corelane_core::{
-    ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Message, Offer, Outlet, OutletId, OutletKind, QueueId,
-    Settings, Token,
+    ConsumerKey, ConsumerTerms, Delivery, Fetched, Hub, Local, Offer, Outlet, OutletId, OutletKind, QueueId, Settings,
+    Token,
 };
-use corelane_wire::amqp::{Deliver, GetOk, Properties, Table, Value, write_field};
+use corelane_wire::amqp::{Deliver, GetOk};
 use corelane_wire::mqtt::QoS;
 use slab::Slab;
 
@@ -19,6 +19,7 @@ use crate::client::Client;
 
 use paused::Paused;
 pub use peer::PlaceMarker;
+use presenter::Presenter;
 pub use unacked::Pending;
 pub use window::{Address, Manner, Window};
 
@@ -26,7 +27,7 @@ pub use window::{Address, Manner, Window};
 pub struct WindowId(usize);
 
 /// What a client asks for with `basic.consume`.
-pub struct Subscription {
+pub struct ConsumerSpec {
     pub tag: Box<[u8]>,
     pub window: WindowId,
     pub manner: Manner,
@@ -35,7 +36,7 @@ pub struct Subscription {
 
 struct Consumer {
     key: ConsumerKey,
-    subscription: Subscription,
+    spec: ConsumerSpec,
     /// The client has its consume-ok.
     is_started: bool,
 }
@@ -51,10 +52,10 @@ pub struct Deliveries {
 impl Outlet for Deliveries {
     #[inline]
     fn offer(&mut self, index: u32, delivery: &Delivery<'_>, local: &mut Local) -> Offer {
-        let Some(&Consumer { key, ref subscription, is_started: true }) = self.consumers.get(index as usize) else {
+        let Some(&Consumer { key, ref spec, is_started: true }) = self.consumers.get(index as usize) else {
             return Offer::Full;
         };
-        let (window, manner) = (&mut self.windows[subscription.window.0], subscription.manner);
+        let (window, manner) = (&mut self.windows[spec.window.0], spec.manner);
         if !manner.no_ack && !window.has_credit() {
             window.awaiting_credit.push(key);
             return Offer::Full;
@@ -66,7 +67,7 @@ impl Outlet for Deliveries {
         let delivery_tag = window.enter(delivery, manner, true, local);
         let message = self.presenter.present(delivery, manner, window.peer_vhost.as_deref());
         let deliver = Deliver {
-            consumer_tag: &subscription.tag,
+            consumer_tag: &spec.tag,
             delivery_tag,
             redelivered: delivery.earlier_deliveries > 0,
             exchange: message.exchange,
@@ -84,7 +85,7 @@ impl Outlet for Deliveries {
 
 impl Deliveries {
     pub fn new(settings: &Settings) -> Self {
-        let presenter = Presenter { mqtt_exchange: settings.mqtt_exchange.clone(), ..Presenter::default() };
+        let presenter = Presenter::new(&settings.mqtt_exchange);
         Self { consumers: Slab::new(), windows: Slab::new(), awaiting_room: Vec::new(), presenter }
     }
 
@@ -109,11 +110,11 @@ impl Deliveries {
     }
 
     /// Adds a consumer, which takes nothing until it is started. Returns its index.
-    pub fn consume(&mut self, waiter: Option<Token>, queue: QueueId, subscription: Subscription, hub: &mut Hub) -> u32 {
+    pub fn consume(&mut self, waiter: Option<Token>, queue: QueueId, spec: ConsumerSpec, hub: &mut Hub) -> u32 {
         let outlet = OutletId { kind: OutletKind::Amqp, index: self.consumers.vacant_key() as u32 };
-        let prefetch = self.windows[subscription.window.0].prefetch_for(&subscription);
-        let key = hub.consume(waiter, queue, outlet, ConsumerTerms { prefetch, ..subscription.terms });
-        self.consumers.insert(Consumer { key, subscription, is_started: false }) as u32
+        let prefetch = self.windows[spec.window.0].prefetch_for(&spec);
+        let key = hub.consume(waiter, queue, outlet, ConsumerTerms { prefetch, ..spec.terms });
+        self.consumers.insert(Consumer { key, spec, is_started: false }) as u32
     }
 
     /// Sets the limit that a channel's consumers, which have these indexes, share.
@@ -121,8 +122,8 @@ impl Deliveries {
         let window = &mut self.windows[id.0];
         window.set_prefetch(prefetch, hub);
         for index in consumers {
-            let Consumer { key, subscription, .. } = &self.consumers[index as usize];
-            hub.set_prefetch(*key, window.prefetch_for(subscription));
+            let Consumer { key, spec, .. } = &self.consumers[index as usize];
+            hub.set_prefetch(*key, window.prefetch_for(spec));
         }
     }
 
@@ -133,13 +134,13 @@ impl Deliveries {
     }
 
     pub fn tag(&self, index: u32) -> &[u8] {
-        &self.consumers[index as usize].subscription.tag
+        &self.consumers[index as usize].spec.tag
     }
 
     pub fn cancel(&mut self, index: u32, hub: &mut Hub) {
-        let Consumer { key, subscription, .. } = self.consumers.remove(index as usize);
+        let Consumer { key, spec, .. } = self.consumers.remove(index as usize);
         hub.cancel(key);
-        let window = &mut self.windows[subscription.window.0];
+        let window = &mut self.windows[spec.window.0];
         window.awaiting_credit.note_cancel(hub);
         self.awaiting_room[window.address.token as usize].note_cancel(hub);
     }
@@ -147,7 +148,7 @@ impl Deliveries {
     /// `None` if the index belongs to another consumer by now, or to none.
     pub fn address_of(&self, index: u32, key: ConsumerKey) -> Option<Address> {
         let consumer = self.consumers.get(index as usize).filter(|consumer| consumer.key == key)?;
-        Some(self.windows[consumer.subscription.window.0].address)
+        Some(self.windows[consumer.spec.window.0].address)
     }
 
     pub fn unacked_count(&self, window: WindowId) -> usize {
@@ -155,10 +156,10 @@ impl Deliveries {
     }
 
     pub fn report_consumer(&self, index: u32, hub: &Hub) -> Option<ConsumerReport> {
-        let Consumer { key, subscription, .. } = self.consumers.get(index as usize)?;
-        let ((queue, id), Manner { no_ack, timeout_ms, .. }) = (hub.attachment(*key)?, subscription.manner);
-        let (channel, tag) = (self.windows[subscription.window.0].address.channel, subscription.tag.clone());
-        Some(ConsumerReport { id, channel, tag, queue, terms: subscription.terms, acknowledges: !no_ack, timeout_ms })
+        let Consumer { key, spec, .. } = self.consumers.get(index as usize)?;
+        let ((queue, id), Manner { no_ack, timeout_ms, .. }) = (hub.attachment(*key)?, spec.manner);
+        let (channel, tag) = (self.windows[spec.window.0].address.channel, spec.tag.clone());
+        Some(ConsumerReport { id, channel, tag, queue, terms: spec.terms, acknowledges: !no_ack, timeout_ms })
     }
 
     /// Answers a `basic.get`.
@@ -187,40 +188,5 @@ impl Deliveries {
         if let Some(paused) = self.awaiting_room.get_mut(token as usize) {
             *paused = Paused::default();
         }
-    }
-}
-
-/// Puts a message into the form in which an AMQP client gets it, in buffers that the next one uses again.
-#[derive(Default)]
-struct Presenter {
-    mqtt_exchange: String,
-    translator: Translator,
-    headers: Vec<u8>,
-    properties: Vec<u8>,
-    trails: peer::Trails,
-}
-
-impl Presenter {
-    #[inline]
-    fn present<'a>(&'a mut self, delivery: &Delivery<'a>, manner: Manner, peer_vhost: Option<&str>) -> Message<'a> {
-        const COUNT: &[u8] = b"x-delivery-count";
-        let mut message = self.translator.for_amqp(delivery.message, self.mqtt_exchange.as_bytes());
-        if manner.counts_deliveries
-            && delivery.earlier_deliveries > 0
-            && let Ok(properties) = Properties::parse(message.properties)
-        {
-            self.headers.clear();
-            let others = properties.headers.unwrap_or_default().iter().filter(|&(name, _)| name != COUNT);
-            others.for_each(|(name, value)| write_field(&mut self.headers, name, value));
-            write_field(&mut self.headers, COUNT, Value::I64(delivery.earlier_deliveries.into()));
-            self.properties.clear();
-            Properties { headers: Some(Table::from_validated(&self.headers)), ..properties }
-                .write(&mut self.properties);
-            message.properties = &self.properties;
-        }
-        if let Some(vhost) = peer_vhost {
-            message.properties = self.trails.add(message.properties, delivery.message, vhost);
-        }
-        message
     }
 }

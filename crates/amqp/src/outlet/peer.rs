@@ -20,11 +20,8 @@ impl Trails {
     #[cold]
     pub fn add<'a>(&'a mut self, properties: &'a [u8], message: &Message<'_>, vhost: &str) -> &'a [u8] {
         message.trail.clone_into(&mut self.trail);
-        if let Some(here) = self.marker.as_mut().map(|marker| marker(vhost, message))
-            && message.trail.len() < trail::MOST_BYTES
-            && !trail::marks(message.trail).any(|mark| mark == here)
-        {
-            here.write(&mut self.trail);
+        if let Some(marker) = &mut self.marker {
+            trail::add_place(&mut self.trail, marker(vhost, message));
         }
         match Properties::parse(properties) {
             Ok(parsed) if !self.trail.is_empty() => {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use corelane_core::{Delivery, Hub, Local, Message, Millis, NEVER, Settlement, Timer, Token};
 use corelane_wire::amqp;
 
-use super::Subscription;
+use super::ConsumerSpec;
 use super::paused::Paused;
 use super::unacked::{Pending, Unacked};
 use crate::client::Client;
@@ -92,9 +92,9 @@ impl Window {
 
     /// The prefetch for a consumer's queue to keep to. Were it only the window's to enforce, a queue on another
     /// shard would send ahead, and its other consumers would go without.
-    pub(super) fn prefetch_for(&self, subscription: &Subscription) -> u32 {
-        let shared = if subscription.manner.no_ack { 0 } else { self.prefetch.into() };
-        [subscription.terms.prefetch, shared].into_iter().filter(|&limit| limit > 0).min().unwrap_or(0)
+    pub(super) fn prefetch_for(&self, spec: &ConsumerSpec) -> u32 {
+        let shared = if spec.manner.no_ack { 0 } else { self.prefetch.into() };
+        [spec.terms.prefetch, shared].into_iter().filter(|&limit| limit > 0).min().unwrap_or(0)
     }
 
     pub(super) fn set_prefetch(&mut self, prefetch: u16, hub: &mut Hub) {
