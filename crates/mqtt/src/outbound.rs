@@ -1,7 +1,7 @@
 //! Deliveries to a client, and its acknowledgements of them.
 
 use corelane_core::{
-    Cx, Delivery, DropReason, DropSite, Hub, Local, NEVER, Offer, Outlet, Protocol, Settlement, Stored, Token,
+    Cx, Delivery, DropReason, DropSite, Hub, Local, Millis, NEVER, Offer, Outlet, Protocol, Settlement, Stored, Token,
     split_shared,
 };
 use corelane_wire::mqtt::{self, Ack, Property, PublishHead, QoS, ReasonCode, Version};
@@ -12,6 +12,9 @@ use crate::group::{MEMBER_BIT, Transfer};
 use crate::session::Presence;
 use crate::{Mqtt, Sessions, dots};
 
+/// A message that must go at once or not at all still has to cross a lane.
+const LANE_GRACE_MS: Millis = 500;
+
 impl Outlet for Sessions {
     fn offer(&mut self, outlet: u32, delivery: &Delivery<'_>, local: &mut Local) -> Offer {
         let member = (outlet & MEMBER_BIT != 0).then(|| &self.members[(outlet ^ MEMBER_BIT) as usize]);
@@ -20,6 +23,12 @@ impl Outlet for Sessions {
         let (message, is_own) = (delivery.message, member.is_none());
         let (mut qos, mut retain) = (message.meta.qos, message.meta.retain);
         if let Some(member) = member {
+            // It may have waited here, out of sight of a group on another shard [MQTT-3.3.2-5].
+            if local.now.saturating_sub(message.meta.expires_at) > LANE_GRACE_MS {
+                let site = DropSite { vhost: session.vhost, topic: message.name, destination: &member.name };
+                local.count_drop(DropReason::Expired, site);
+                return Offer::Settled;
+            }
             (qos, retain) = (qos.min(member.terms.max_qos), retain && member.terms.keeps_retain_flag);
         }
         let in_flight = session.flights.sent() + if is_own { 0 } else { recipient.transfers.into() };

@@ -1,8 +1,9 @@
 //! What one client may ask for, and what it cannot do to the others.
 
 use amq_protocol::protocol::{AMQPClass, connection};
+use corelane_core::DropReason;
 use corelane_wire::amqp::method;
-use corelane_wire::mqtt::Property::MaximumPacketSize;
+use corelane_wire::mqtt::Property::{MaximumPacketSize, MessageExpiryInterval, ReceiveMaximum};
 
 use crate::net::Net;
 use crate::net::amqp::{Arguments, Incoming, consume, declare, to_queue};
@@ -100,6 +101,21 @@ fn mqtt_3_8_4_4_subscribing_again_starts_an_unfinished_replay_anew() {
     screen.plug.stall(false);
     let is_last = |packet: &Packet| matches!(packet, Packet::Publish(publish) if publish.topic == "t/3999");
     assert_eq!(screen.received().into_iter().filter(is_last).count(), 1);
+}
+
+#[test]
+fn mqtt_3_3_2_5_a_groups_message_expires_while_it_waits_for_a_member_on_another_shard() {
+    let net = Net::with_shards(2);
+    let founder = net.mqtt(&net.id_on(0, "founder")).subscribed("$share/g/jobs", 1);
+    let member = net.connect(connect(&net.id_on(1, "member")).with(ReceiveMaximum(1)));
+    let (member, device) = (member.subscribed("$share/g/jobs", 1).subscribed("own", 1), net.mqtt("device"));
+    founder.disconnect();
+    device.send(publish("own", "fills the window").qos1(1));
+    net.settle();
+    device.send(publish("jobs", "fleeting").qos1(2).with(MessageExpiryInterval(5)));
+    net.advance(10_000);
+    assert_eq!(member.bodies(), ["fills the window"]);
+    assert_eq!(net.drops(DropReason::Expired), 1);
 }
 
 #[test]
