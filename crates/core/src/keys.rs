@@ -72,6 +72,10 @@ pub enum Part<'a> {
         packet_id: u16,
         shard: u16,
     },
+    /// An unfinished replay of retained messages: its QoS, its subscription id and the last topic that it has passed.
+    Replay {
+        filter: &'a [u8],
+    },
 }
 
 impl<'a> Key<'a> {

@@ -141,6 +141,7 @@ impl Mqtt {
                     Terms { max_qos: QoS::try_from(max_qos).ok()?, no_local, keeps_retain_flag, subscription_id };
                 self.subscribe(index, &filter.into(), terms, cx);
             }
+            Part::Replay { filter } => cx.hub.restore_replay(session.queue, filter, value)?,
             Part::Flight { packet_id } => {
                 let (awaiting, id) = keys::decode(value)?;
                 session.flights.restore(packet_id, awaiting, (awaiting != Awaiting::Comp).then_some(session.queue), id);

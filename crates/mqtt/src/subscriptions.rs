@@ -162,6 +162,7 @@ impl Mqtt {
     pub(crate) fn unsubscribe(&mut self, index: u32, filter: &[u8], cx: &mut Cx<'_>) -> bool {
         let session = &mut self.sessions.all[index as usize];
         if let Some((filter, terms)) = session.subscriptions.remove(filter) {
+            cx.hub.cancel_replay(session.queue, &filter);
             let target = Target { queue: session.queue, terms };
             cx.hub.change(None, session.vhost, Change::Unsubscribe { filter, target });
         } else if split_shared(filter).is_none() || !self.sessions.quit(index, filter, cx.hub) {

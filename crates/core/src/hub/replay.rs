@@ -5,12 +5,13 @@
 //! value past them is skipped, because it comes live.
 
 use corelane_store::Space;
+use corelane_wire::mqtt::QoS;
 
 use super::Hub;
 use crate::drops::DropSite;
 use crate::frontend::Outlets;
-use crate::ids::{DeliveryId, Millis, QueueKey, ShardId, VhostId};
-use crate::keys::Key;
+use crate::ids::{DeliveryId, Millis, QueueId, QueueKey, ShardId, VhostId};
+use crate::keys::{self, Key, Part};
 use crate::lane::Sender;
 use crate::message::{Message, NEVER};
 use crate::note::Note;
@@ -38,6 +39,8 @@ pub(super) struct Replay {
     after: Option<Vec<u8>>,
     /// The place in the queue after the last slice.
     slice_end: DeliveryId,
+    /// The store has its place, so that a kept session gets the rest after a restart.
+    is_stored: bool,
 }
 
 impl Hub {
@@ -109,15 +112,66 @@ impl Hub {
     pub(super) fn start_replay(&mut self, queue: QueueKey, filter: ReplayFilter, terms: Terms) {
         // A client that subscribes over and over without reading must not pile up replays. This one starts anew.
         if self.queues.get(queue).is_some_and(|queue| !queue.backlog.is_empty()) {
-            self.replays
-                .retain(|earlier| earlier.queue != queue || earlier.after.is_none() || earlier.filter != filter);
+            self.end_replays(|earlier| earlier.queue == queue && earlier.after.is_some() && earlier.filter == filter);
         }
+        self.add_replay(queue, filter, terms, None);
+    }
+
+    /// Goes on with a replay from the store. `None` if the value cannot be read.
+    pub fn restore_replay(&mut self, session: QueueId, filter: &[u8], value: &[u8]) -> Option<()> {
+        let (qos, subscription_id, after): (u8, u32, Vec<u8>) = keys::decode(value)?;
+        let terms = Terms { max_qos: QoS::try_from(qos).ok()?, subscription_id, ..Terms::UNCHANGED };
+        self.add_replay(session.key, ReplayFilter::Subscription(filter.into()), terms, Some(after));
+        Some(())
+    }
+
+    /// Sends no more retained messages for a subscription that has ended.
+    pub fn cancel_replay(&mut self, session: QueueId, filter: &[u8]) {
+        self.end_replays(|replay| {
+            replay.queue == session.key && matches!(&replay.filter, ReplayFilter::Subscription(own) if **own == *filter)
+        });
+    }
+
+    fn end_replays(&mut self, ends: impl Fn(&Replay) -> bool) {
+        for mut replay in self.replays.extract_if(.., |replay| ends(replay)).collect::<Vec<_>>() {
+            replay.after = None;
+            self.save_replay(&mut replay);
+        }
+    }
+
+    /// Records a replay's place in the batch that has its slice, or forgets a replay that is over.
+    fn save_replay(&mut self, replay: &mut Replay) {
+        let (Some(queue), ReplayFilter::Subscription(filter)) = (self.queues.get(replay.queue), &replay.filter) else {
+            return;
+        };
+        let key = Key::Owned { store_id: queue.backlog.store_id, part: Part::Replay { filter } };
+        let Terms { max_qos, subscription_id, .. } = replay.terms;
+        match replay.after.as_ref().filter(|_| queue.is_durable && max_qos != QoS::AtMostOnce) {
+            Some(after) => {
+                self.local.journal.put(&key, &(max_qos as u8, subscription_id, after));
+                replay.is_stored = true;
+            }
+            None if replay.is_stored => self.local.journal.delete(&key),
+            None => {}
+        }
+    }
+
+    fn add_replay(&mut self, queue: QueueKey, filter: ReplayFilter, terms: Terms, after: Option<Vec<u8>>) {
         let local = &mut self.local;
         let (here, shards) = (local.shard, local.node.settings.shards);
         (0..shards).map(ShardId).filter(|&shard| shard != here).for_each(|shard| local.lanes.to(shard).call_roll());
         let (roll_call, slice_end) = (local.barrier(), DeliveryId::new(0, 0));
         let terms = Terms { keeps_retain_flag: true, ..terms };
-        self.replays.push(Replay { queue, filter, terms, roll_call, markers: Vec::new(), after: None, slice_end });
+        self.replays.push(Replay {
+            queue,
+            filter,
+            terms,
+            roll_call,
+            markers: Vec::new(),
+            is_stored: after.is_some(),
+            after,
+            slice_end,
+        });
     }
 
     pub(super) fn has_due_replay(&self) -> bool {
@@ -168,6 +222,7 @@ impl Hub {
             topics < SLICE_TOPICS && bytes < if self.is_disk_behind() { SCARCE_SLICE_BYTES } else { SLICE_BYTES }
         });
         replay.slice_end = self.queues[replay.queue].backlog.next_id(0);
+        self.save_replay(replay);
         replay.after.is_some()
     }
 }

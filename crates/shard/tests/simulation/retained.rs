@@ -1,7 +1,7 @@
 //! Retained messages.
 
 use corelane_core::{DropReason, Settings};
-use corelane_wire::mqtt::Property::MessageExpiryInterval;
+use corelane_wire::mqtt::Property::{MessageExpiryInterval, ReceiveMaximum};
 
 use crate::net::Net;
 use crate::net::packet::{Packet, connect, publish};
@@ -134,4 +134,44 @@ fn a_suback_comes_before_the_messages_of_its_subscription() {
         }
         assert_eq!(screen.received()[0], Packet::SubAck(1, vec![0, 0]));
     });
+}
+
+/// More topics than one slice of a replay takes.
+fn with_many_retained() -> Net {
+    let net = Net::with_shards(2);
+    let plant = net.mqtt("plant");
+    for topic in 0..3000 {
+        plant.send(publish(&format!("t/{topic:04}"), topic).qos1(1).retained());
+        plant.received();
+    }
+    net
+}
+
+#[test]
+fn mqtt_3_10_4_2_a_replay_ends_with_its_subscription() {
+    let net = with_many_retained();
+    let screen = net.connect(connect("screen").with(ReceiveMaximum(10))).subscribed("#", 1);
+    screen.send(Packet::Unsubscribe(2, "#".into()));
+    let mut count = 0;
+    while let packets @ [_, ..] = &screen.received()[..] {
+        for packet in packets {
+            let Packet::Publish(publish) = packet else { continue };
+            screen.acknowledge(publish);
+            count += 1;
+        }
+    }
+    assert!((10..1500).contains(&count), "{count} arrived");
+}
+
+#[test]
+fn a_kept_session_gets_the_rest_of_its_replay_after_a_restart() {
+    let net = with_many_retained();
+    net.connect(connect("screen").kept().with(ReceiveMaximum(10))).subscribed("#", 1).plug.close();
+    net.crash(3);
+    let screen = net.connect(connect("screen").kept());
+    assert!(screen.bodies().into_iter().eq((0..3000).map(|topic| topic.to_string())));
+    screen.disconnect();
+    net.stop();
+    net.start(1);
+    assert!(net.connect(connect("screen").kept()).bodies().is_empty());
 }
