@@ -30,13 +30,23 @@ pub struct Peer {
     pub is_foreign_page: bool,
     /// It is the management API, which has checked the login of `identity` already.
     pub is_internal: bool,
+    /// It has gone, and what it left is read whatever holds it.
+    pub is_excused: bool,
     /// The common name of its certificate. The box halves what the many without one pay.
     pub identity: Option<Box<Name>>,
 }
 
 impl Peer {
     pub fn new(address: SocketAddr, protocol: Protocol) -> Self {
-        Self { address, protocol, listener: 0, is_foreign_page: false, is_internal: false, identity: None }
+        Self {
+            address,
+            protocol,
+            listener: 0,
+            is_foreign_page: false,
+            is_internal: false,
+            is_excused: false,
+            identity: None,
+        }
     }
 }
 
@@ -155,7 +165,7 @@ impl Ports {
     #[inline]
     pub fn may_read(&self, token: Token) -> bool {
         let port = self.port(token);
-        port.holds == 0 && !port.is_waiting && !port.is_closing
+        (port.holds == 0 || port.peer.is_excused) && !port.is_waiting && !port.is_closing
     }
 
     /// Ends the login deadline. From now on a silence of `silence_ms` ends the connection, unless that is 0.
@@ -347,6 +357,12 @@ impl Ports {
         if port.is_waiting { port.password_check.is_some() } else { port.password_check.take().is_some() }
     }
 
+    /// Lets the last packets of a connection that has gone be read, whatever holds it. True the first time.
+    pub fn excuse_from_holds(&mut self, token: Token) -> bool {
+        self.readable.push(token);
+        !replace(&mut self.ports[token as usize].peer.is_excused, true)
+    }
+
     pub fn distrust(&mut self, token: Token) {
         self.ports[token as usize].peer.is_foreign_page = true;
     }
@@ -422,6 +438,6 @@ impl Ports {
     /// Held, with no question open: its acknowledgements and pings may be served out of turn.
     pub fn may_skim(&self, token: Token) -> bool {
         let port = self.port(token);
-        port.holds > 0 && !port.is_waiting && !port.is_closing
+        port.holds > 0 && !port.peer.is_excused && !port.is_waiting && !port.is_closing
     }
 }

@@ -15,7 +15,7 @@ use crate::routes::Errands;
 use crate::uploads::{UploadStage, Uploads};
 use crate::{Mail, Parcel};
 
-/// How long a closing connection may take to send its last bytes, or a lost one to have its last packets read.
+/// How long a closing connection may take to send its last bytes, or a lost one be held with packets unread.
 const CLOSING_MS: Millis = 5000;
 const CLOSING_AT_STOP_MS: Millis = 500;
 
@@ -195,6 +195,7 @@ impl World {
             return self.watch_silence(token);
         }
         match self.connections[token as usize].phase {
+            Phase::Lost if self.hub.local.ports.excuse_from_holds(token) => self.enter_phase(token, Phase::Lost),
             Phase::Lost => drop(self.remove(token, topology)),
             Phase::Closing => self.hang_up(token),
             Phase::LoggingIn if self.hub.local.ports.take_login_excuse(token) => {

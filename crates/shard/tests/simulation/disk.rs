@@ -261,3 +261,19 @@ fn a_consumer_on_a_held_connection_drains_the_backlog_that_holds_it() {
     assert_eq!((feeder.listen().confirmed, feeder.is_blocked), (feeder.sent, false));
     assert_eq!(net.amqp().depth("large"), Some(0));
 }
+
+#[test]
+fn what_a_held_device_sent_before_it_left_is_not_lost() {
+    let net = with_small_disk();
+    Feeder::new(&net, "large", 0).feed_until_blocked();
+    let screen = net.mqtt("screen").subscribed("#", 0);
+    let device = net.connect(connect("device").will(publish("status", "dead")));
+    for id in 1..=3 {
+        device.send(publish("large", id).qos1(id));
+        net.settle();
+    }
+    device.disconnect();
+    assert_eq!(screen.bodies(), ["1"]);
+    net.advance(20_000);
+    assert_eq!(screen.bodies(), ["2", "3"]);
+}
