@@ -6,7 +6,7 @@ use bytes::Bytes;
 use corelane_core::{CloseReason, Flow, Skim, Token, Topology};
 
 use crate::output::Action;
-use crate::uploads::{UploadStage, is_upload};
+use crate::uploads::{UPLOAD_BYTES, UploadStage, is_upload};
 use crate::world::{Connection, Phase, World};
 
 /// The input that may wait before the socket is no longer read.
@@ -37,6 +37,10 @@ pub(crate) struct Input {
 }
 
 impl Input {
+    pub fn stashed_bytes(&self) -> usize {
+        self.stash.len()
+    }
+
     #[inline]
     fn add(&mut self, bytes: &[u8]) {
         self.make_room(bytes.len()).extend_from_slice(bytes);
@@ -96,8 +100,8 @@ impl World {
     /// The start of a large packet, with room for more of it.
     pub fn large_packet(&mut self, token: Token) -> Option<&mut Vec<u8>> {
         let Connection { input, phase, upload, .. } = &self.connections[token as usize];
-        let is_gathering =
-            input.needs >= LARGE_PACKET_BYTES && input.stash.len() < input.needs && *upload != UploadStage::Waiting;
+        let has_turn = input.needs <= UPLOAD_BYTES || *upload == UploadStage::Running;
+        let is_gathering = input.needs >= LARGE_PACKET_BYTES && input.stash.len() < input.needs && has_turn;
         (is_gathering && *phase == Phase::Placed && self.may_read(token)).then(|| self.input(token).make_room(1))
     }
 
@@ -267,8 +271,9 @@ impl World {
     /// Whether input is waiting that only the unsent output holds back.
     #[inline]
     pub fn waits_for_output(&self, token: Token) -> bool {
-        !self.connections[token as usize].input.stash.is_empty()
-            && self.has_packets_to_read(token)
+        let connection = &self.connections[token as usize];
+        !connection.input.stash.is_empty()
+            && (connection.is_paused || self.has_packets_to_read(token))
             && self.may_read(token)
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use crate::world::World;
 
 /// A smaller packet never waits.
-const UPLOAD_BYTES: usize = 1 << 20;
+pub(crate) const UPLOAD_BYTES: usize = 1 << 20;
 /// A header alone takes no turn.
 const EARNEST_BYTES: usize = 64 << 10;
 /// While others wait, an upload that gains less than this from one review to the next is ended.
@@ -28,9 +28,9 @@ pub(crate) enum UploadStage {
 }
 
 struct Upload {
-    packet_bytes: usize,
-    /// What its connection had received at the last review.
-    reviewed_bytes: Option<u64>,
+    /// Its whole packet. Once it has kept others waiting, only what had come by the last review.
+    charged_bytes: usize,
+    is_slow: bool,
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl World {
             UploadStage::Waiting => _ = self.uploads.waiting.shift_remove(&token),
             UploadStage::Running => {
                 let upload = self.uploads.running.swap_remove(&token);
-                self.uploads.running_bytes -= upload.map_or(0, |upload| upload.packet_bytes);
+                self.uploads.running_bytes -= upload.map_or(0, |upload| upload.charged_bytes);
             }
         }
         self.admit_uploads();
@@ -68,30 +68,35 @@ impl World {
     fn admit_uploads(&mut self) {
         let (uploads, local) = (&mut self.uploads, &mut self.hub.local);
         while let Some((&token, &packet_bytes)) = uploads.waiting.first() {
-            let fits = uploads.running_bytes + packet_bytes <= local.node.settings.upload_budget_bytes();
-            if !fits && !uploads.running.is_empty() {
+            let spare_bytes = local.node.settings.upload_budget_bytes().saturating_sub(uploads.running_bytes);
+            // One may always try, however large, unless the slow ones have really filled the budget.
+            let may_try = || spare_bytes > 0 && uploads.running.values().all(|upload| upload.is_slow);
+            if packet_bytes > spare_bytes && !may_try() {
                 return local.timers.wake_by(Timer::Uploads, local.now + REVIEW_MS);
             }
             uploads.waiting.shift_remove_index(0);
-            uploads.running.insert(token, Upload { packet_bytes, reviewed_bytes: None });
+            uploads.running.insert(token, Upload { charged_bytes: packet_bytes, is_slow: false });
             uploads.running_bytes += packet_bytes;
             self.connections[token as usize].upload = UploadStage::Running;
             local.ports.wake_reader(token);
         }
     }
 
-    /// Ends the connections that keep others waiting and hardly send.
+    /// If some still wait, makes room: slow uploads give up what they have not used, and stalled ones are ended.
     pub fn review_uploads(&mut self, topology: &Topology) {
+        if self.uploads.waiting.is_empty() {
+            return;
+        }
         let mut stalled = Vec::new();
         for (&token, upload) in &mut self.uploads.running {
             let connection = &self.connections[token as usize];
-            let is_judged = !self.uploads.waiting.is_empty() && !connection.is_paused;
-            let before = std::mem::replace(&mut upload.reviewed_bytes, is_judged.then_some(connection.received_bytes));
-            if is_judged && before.is_some_and(|bytes| connection.received_bytes - bytes < LEAST_PROGRESS_BYTES as u64)
-            {
+            let arrived_bytes = connection.input.stashed_bytes();
+            if upload.is_slow && arrived_bytes < upload.charged_bytes + LEAST_PROGRESS_BYTES && !connection.is_paused {
                 stalled.push(token);
             }
+            *upload = Upload { charged_bytes: arrived_bytes, is_slow: true };
         }
+        self.uploads.running_bytes = self.uploads.running.values().map(|upload| upload.charged_bytes).sum();
         for token in stalled {
             self.note_closing(token, CloseReason::KeepAlive, &"It stalled in a large packet while others waited");
             self.bid_farewell(token, Farewell::Silence, topology);

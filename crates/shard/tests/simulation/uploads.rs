@@ -43,18 +43,23 @@ fn an_upload_waits_for_those_before_it_and_small_packets_do_not() {
 }
 
 #[test]
-fn a_stalled_upload_is_ended_only_if_another_waits() {
+fn a_slow_upload_is_overtaken_and_a_stalled_one_that_is_in_the_way_is_ended() {
     let net = small_router();
-    let [slow, next] = ["slow", "next"].map(|id| net.mqtt(id));
+    let [slow, quick, stalled, last] = ["slow", "quick", "stalled", "last"].map(|id| net.mqtt(id));
     let rest = begin_upload(&slow);
     net.advance(600_000);
-    next.plug.write(&begin_upload(&next));
-    for piece in rest.chunks(100_000).take(4) {
+    quick.plug.write(&begin_upload(&quick));
+    assert!(!is_acknowledged(&quick));
+    net.advance(30_000);
+    assert!(is_acknowledged(&quick));
+
+    // Together these two fill the budget.
+    begin_upload(&stalled);
+    last.plug.write(&begin_upload(&last));
+    for piece in rest.chunks(100_000).take(2) {
+        assert!(stalled.plug.is_open() && !is_acknowledged(&last));
         slow.plug.write(piece);
         net.advance(30_000);
     }
-    assert!(slow.plug.is_open() && !is_acknowledged(&next));
-
-    net.advance(60_000);
-    assert!(!slow.plug.is_open() && is_acknowledged(&next));
+    assert!(slow.plug.is_open() && !stalled.plug.is_open() && is_acknowledged(&last));
 }
