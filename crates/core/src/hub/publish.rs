@@ -122,7 +122,9 @@ impl Hub {
         let sender = Sender { ticket: None, publisher: None, mandatory: false };
         let target = Target { queue: session, terms: Terms::UNCHANGED };
         let verdict = self.with_disk_reserve(|hub| hub.place(delivery.message, &[target], sender, None, outlets));
-        if verdict.refused || !verdict.routed {
+        // One that is too large even for an empty queue has been counted as dropped, and must not go round for ever.
+        let may_fit_later = self.queues.get(session.key).is_none_or(|queue| !queue.backlog.is_empty());
+        if (verdict.refused && may_fit_later) || !verdict.routed {
             return self.settle(delivery.queue, delivery.id, Settlement::Requeue);
         }
         let seq = delivery.id.seq();

@@ -12,6 +12,8 @@ use std::sync::Arc;
 use corelane_store::Space;
 use corelane_wire::mqtt::QoS;
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexSet;
 
 use crate::death::DeathReason;
 use crate::definition::{Overflow, QueueKind, QueueRules, QueueSpec};
@@ -50,7 +52,7 @@ pub(crate) enum Intake {
 struct Rare {
     queries: VecDeque<(Option<ConnectionId>, Query)>,
     /// The publishers that are held because this backlog is filling the disk.
-    blocked: Vec<ConnectionId>,
+    blocked: IndexSet<ConnectionId, RandomState>,
     members: u32,
     kept_members: u32,
     /// The spec without the policy, while one applies.
@@ -418,10 +420,9 @@ impl Queue {
 
     /// Holds a publisher until the backlog has shrunk or the disk has room.
     pub fn block(&mut self, publisher: ConnectionId, local: &mut Local) {
-        if self.rare().blocked.contains(&publisher) {
+        if !self.rare().blocked.insert(publisher) {
             return;
         }
-        self.rare().blocked.push(publisher);
         if publisher.shard == local.shard {
             local.set_blocked(publisher, true);
         } else {

@@ -59,7 +59,6 @@ impl Queue {
         self.plan_wake(local)
     }
 
-    /// As in RabbitMQ, a quorum queue delivers what it can before it drops anything.
     #[inline]
     fn note_delivery(&mut self, entry: &Entry) {
         self.backlog.mark_delivered(entry.id);
@@ -67,6 +66,7 @@ impl Queue {
         self.activity.traffic.redelivered += u64::from(entry.deliveries > 0);
     }
 
+    /// As in RabbitMQ, a quorum queue delivers what it can before it drops anything.
     #[inline]
     fn must_drop_head(&self) -> bool {
         self.spec.rules.overflow == Overflow::DropHead
