@@ -287,7 +287,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
         self.sockets.write_batch(&mut batch);
         for outgoing in batch.drain(..) {
             match outgoing.progress {
-                Progress::Done => self.engine.handle_sent(outgoing.token, outgoing.buffer),
+                Progress::Done => self.engine.handle_sent(outgoing.token, outgoing.into_buffer()),
                 Progress::Due | Progress::Blocked => self.outbox.keep(outgoing),
                 Progress::Failed => {
                     let death = Readiness { dead: true, ..Readiness::default() };

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, IoSlice, Write};
 use corelane_wire::OutBuf;
 
 use crate::Token;
+use crate::sockets::POISON;
 use crate::token_map::TokenMap;
 
 const MAX_SLICES_PER_WRITE: usize = 256;
@@ -46,6 +47,14 @@ impl Outgoing {
         }
         let result = stream.write_vectored(&slices[..count]);
         self.record(offered_bytes, result);
+    }
+
+    /// The buffer of a send that is done.
+    pub fn into_buffer(mut self) -> OutBuf {
+        if cfg!(debug_assertions) {
+            self.buffer.tail().fill(POISON);
+        }
+        self.buffer
     }
 
     pub fn record(&mut self, offered_bytes: usize, result: io::Result<usize>) {

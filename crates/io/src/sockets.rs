@@ -6,6 +6,9 @@ use std::net::TcpStream;
 use crate::Token;
 use crate::outbox::Outgoing;
 
+/// A debug build writes this over each buffer that a driver has finished with, so that a stale read corrupts a test.
+pub(crate) const POISON: u8 = 0xDB;
+
 /// What changed on a socket. Each change is reported once, and a report may be spurious unless it is `dead`.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Readiness {

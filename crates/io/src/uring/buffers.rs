@@ -9,6 +9,8 @@ use io_uring::Submitter;
 use io_uring::types::BufRingEntry;
 use memmap2::{MmapOptions, MmapRaw};
 
+use crate::sockets::POISON;
+
 pub(super) const GROUP: u16 = 0;
 /// A power of two, as the kernel demands of the table.
 const BUFFER_COUNT: u16 = 4;
@@ -61,6 +63,10 @@ impl Buffers {
         assert!(start + length <= end, "a receive overran its buffer");
         // SAFETY: the range is in the mapping, and the kernel has finished with it until it is offered again.
         read(unsafe { slice::from_raw_parts(self.address(id).add(start), length) });
+        if cfg!(debug_assertions) {
+            // SAFETY: the same range, whose loan has ended.
+            unsafe { self.address(id).add(start).write_bytes(POISON, length) };
+        }
         self.taken_bytes[usize::from(id)] += length;
         if start + length == end {
             self.offer(id);
