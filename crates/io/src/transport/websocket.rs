@@ -191,7 +191,9 @@ impl Frames {
         let payload = mem::take(&mut self.control_payload);
         match control {
             Control::Ping => self.pong = Some(payload),
-            Control::Close if payload.len() == 1 => return Err(Fault::Frame("has half a close code")),
+            Control::Close if !is_legal_close(&payload) => {
+                return Err(Fault::Frame("has an illegal close code or reason"));
+            }
             Control::Close => self.close_code = Some(CloseCode::Normal),
             Control::Pong | Control::Reserved(_) => {}
         }
@@ -210,6 +212,13 @@ impl Frame {
         self.mask = mask.rotate_right(8 * rest.len() as u32).to_le_bytes();
         self.left_bytes -= payload.len() as u64;
     }
+}
+
+/// Nothing, or a code that may be sent and a reason in UTF-8 (sections 5.5.1 and 7.4).
+fn is_legal_close(payload: &[u8]) -> bool {
+    payload.split_first_chunk().map_or(payload.is_empty(), |(code, reason)| {
+        CloseCode::from(u16::from_be_bytes(*code)).is_allowed() && str::from_utf8(reason).is_ok()
+    })
 }
 
 fn write_control(control: Control, payload: &[u8], out: &mut Vec<u8>) {

@@ -124,6 +124,8 @@ fn a_bad_frame_gets_a_close_with_its_code() {
         (frame(0x09, b"half a ping"), 1002),
         (b"\x89\xFE\x00\x7E\0\0\0\0".into(), 1002),
         (frame(0x88, b"\x03"), 1002),
+        (frame(0x88, &1005u16.to_be_bytes()), 1002),
+        (frame(0x88, b"\x03\xE8\xFF"), 1002),
     ] {
         let mut rest = Vec::new();
         ask(&server, REQUEST, &frames).0.read_to_end(&mut rest).unwrap();
