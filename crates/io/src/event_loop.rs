@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use crate::mailbox::Neighbours;
-use crate::outbox::{Outbox, Outgoing, Progress};
+use crate::sends::{Outgoing, Progress, Sends};
 use crate::sockets::{Event, Readiness, Sockets};
 use crate::token_map::TokenMap;
 use crate::{Action, Arrival, Engine, Token};
@@ -81,7 +81,7 @@ pub(crate) struct EventLoop<E: Engine, S> {
     /// May name connections that have since closed.
     read_queue: VecDeque<Token>,
     read_buffer: Box<[u8]>,
-    outbox: Outbox,
+    sends: Sends,
     turn: u32,
     /// These two are empty between turns, and kept for their memory.
     changed: Vec<Token>,
@@ -97,7 +97,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
             connections: TokenMap::default(),
             read_queue: VecDeque::new(),
             read_buffer: vec![0; SHARE_BYTES * LARGE_PACKET_DISCOUNT].into(),
-            outbox: Outbox::default(),
+            sends: Sends::default(),
             turn: 0,
             changed: Vec::new(),
             write_batch: Vec::new(),
@@ -115,7 +115,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
         self.read_queued();
         self.engine.end_turn();
         self.take_actions();
-        if self.outbox.has_due() {
+        if self.sends.has_due() {
             self.write_due();
             self.take_actions();
         }
@@ -127,7 +127,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
     }
 
     fn timeout(&mut self) -> Option<Duration> {
-        if !self.read_queue.is_empty() || self.outbox.has_due() {
+        if !self.read_queue.is_empty() || self.sends.has_due() {
             return Some(Duration::ZERO);
         }
         let timeout = self.engine.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -150,7 +150,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
                 Event::Ready(readiness) => {
                     connection.note(readiness);
                     if readiness.writable {
-                        self.outbox.unblock(token);
+                        self.sends.unblock(token);
                     }
                 }
             }
@@ -252,7 +252,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
             match action {
                 Action::Send(token, buffer) => {
                     if self.connections.get(token).is_some() {
-                        self.outbox.push(token, buffer);
+                        self.sends.push(token, buffer);
                     }
                 }
                 Action::Placed(token) => self.update(token, |connection| connection.placed = true),
@@ -283,12 +283,12 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
 
     fn write_due(&mut self) {
         let mut batch = mem::take(&mut self.write_batch);
-        self.outbox.take_due(&mut batch);
+        self.sends.take_due(&mut batch);
         self.sockets.write_batch(&mut batch);
         for outgoing in batch.drain(..) {
             match outgoing.progress {
                 Progress::Done => self.engine.handle_sent(outgoing.token, outgoing.into_buffer()),
-                Progress::Due | Progress::Blocked => self.outbox.keep(outgoing),
+                Progress::Due | Progress::Blocked => self.sends.keep(outgoing),
                 Progress::Failed => {
                     let death = Readiness { dead: true, ..Readiness::default() };
                     self.update(outgoing.token, |connection| connection.note(death));
@@ -301,7 +301,7 @@ impl<E: Engine, S: Sockets> EventLoop<E, S> {
     /// Drops the loop's own state. A send that was due gets its one write, since it is often the reason for the close.
     fn forget(&mut self, token: Token) {
         self.connections.remove(token);
-        if let Some(mut outgoing) = self.outbox.remove(token)
+        if let Some(mut outgoing) = self.sends.remove(token)
             && outgoing.progress == Progress::Due
             && let Some(stream) = self.sockets.stream(token)
         {

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
 use crate::Token;
-use crate::outbox::Outgoing;
+use crate::sends::Outgoing;
 
 /// A debug build writes this over each buffer that a driver has finished with, so that a stale read corrupts a test.
 pub(crate) const POISON: u8 = 0xDB;

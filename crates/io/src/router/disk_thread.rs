@@ -7,7 +7,7 @@ use corelane_shard::Mail;
 use corelane_store::{Batch, Directory, Error, Snapshot, Space, Store};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::{Letter, Shardboxes};
+use super::post::{Letter, Shardboxes};
 use crate::allocator::release_free_memory;
 
 /// How long after its last work the store may tidy up, and how often a full disk is looked at again.

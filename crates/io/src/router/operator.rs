@@ -10,7 +10,8 @@ use corelane_shard::{Amendment, Sequel, Shard, TopologyReader};
 use corelane_store::Snapshot;
 use crossbeam_channel::{Sender, bounded};
 
-use super::{ControlJob, Letter, Shardboxes};
+use super::control_thread::ControlJob;
+use super::post::{Letter, Shardboxes};
 use crate::Driver;
 
 /// Hands a socket to a shard.
@@ -69,9 +70,9 @@ impl Operator {
         let call = Arc::new(call);
         let ask = |shard| {
             let call = call.clone();
-            self.shards.call(ShardId(shard), move |shard| call(shard))
+            self.shards.call(shard, move |shard| call(shard))
         };
-        let replies: Vec<_> = (0..self.node.settings.shards).map(ask).collect();
+        let replies: Vec<_> = self.shards.ids().map(ask).collect();
         replies.into_iter().filter_map(|reply| reply.recv().ok()).collect()
     }
 

@@ -8,7 +8,8 @@ use corelane_shard::{Parcel, Shard};
 use corelane_wire::OutBuf;
 use crossbeam_channel::Receiver;
 
-use super::{Clock, Letter, Postman};
+use super::clock::Clock;
+use super::post::{Letter, Postman};
 use crate::{Action, Arrival, Engine, Token};
 
 /// How long a clean stop waits for the shards to fall quiet.

@@ -22,7 +22,7 @@ use self::ring::{Completion, Operation, Ring};
 use crate::epoll::Epoll;
 use crate::event_loop::EventLoop;
 use crate::mailbox::Neighbours;
-use crate::outbox::Outgoing;
+use crate::sends::Outgoing;
 use crate::sockets::{Event, Sockets};
 use crate::token_map::TokenMap;
 use crate::{Doorbell, Engine, Token};

@@ -10,7 +10,7 @@ use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use super::buffers::{self, Buffers};
 use crate::Token;
-use crate::outbox::Outgoing;
+use crate::sends::Outgoing;
 
 /// Both are small because recent kernels count the queues as locked memory. A ring takes 32 KiB.
 const SUBMISSION_ENTRIES: u32 = 128;

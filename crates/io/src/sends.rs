@@ -80,14 +80,14 @@ impl Outgoing {
 
 /// Sends live in a slab, so that an idle connection pays only for an index.
 #[derive(Default)]
-pub(crate) struct Outbox {
-    sends: slab::Slab<Outgoing>,
+pub(crate) struct Sends {
+    slab: slab::Slab<Outgoing>,
     keys: TokenMap<u32>,
     /// May name sends that have since been removed.
     due: Vec<Token>,
 }
 
-impl Outbox {
+impl Sends {
     pub fn push(&mut self, token: Token, buffer: OutBuf) {
         self.keep(Outgoing { token, buffer, progress: Progress::Due, written_bytes: 0 });
     }
@@ -98,12 +98,12 @@ impl Outbox {
         if outgoing.progress == Progress::Due {
             self.due.push(outgoing.token);
         }
-        self.keys.insert(outgoing.token, self.sends.insert(outgoing) as u32);
+        self.keys.insert(outgoing.token, self.slab.insert(outgoing) as u32);
     }
 
     pub fn unblock(&mut self, token: Token) {
         let Some(&key) = self.keys.get(token) else { return };
-        let outgoing = &mut self.sends[key as usize];
+        let outgoing = &mut self.slab[key as usize];
         if outgoing.progress == Progress::Blocked {
             outgoing.progress = Progress::Due;
             self.due.push(token);
@@ -111,7 +111,7 @@ impl Outbox {
     }
 
     pub fn remove(&mut self, token: Token) -> Option<Outgoing> {
-        self.keys.remove(token).map(|key| self.sends.remove(key as usize))
+        self.keys.remove(token).map(|key| self.slab.remove(key as usize))
     }
 
     pub fn has_due(&self) -> bool {
@@ -120,6 +120,6 @@ impl Outbox {
 
     pub fn take_due(&mut self, batch: &mut Vec<Outgoing>) {
         let keys = self.due.drain(..).filter_map(|token| self.keys.remove(token));
-        batch.extend(keys.map(|key| self.sends.remove(key as usize)));
+        batch.extend(keys.map(|key| self.slab.remove(key as usize)));
     }
 }
