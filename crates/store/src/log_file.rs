@@ -121,8 +121,7 @@ impl Row {
     }
 
     fn salvage(block: &Block, file: u64, offset: u64) -> Option<Self> {
-        let [_, log, ordinal] =
-            Decoder(block.payload().first().filter(|kind| **kind == EXTENT).map(|_| block.payload())?).varints()?;
+        let [log, ordinal] = Decoder(block.payload().strip_prefix(&[EXTENT])?).varints()?;
         let Self { extent, mut durable } = Self::new(LogId(log), file, ordinal as u32);
         entries(block).filter(|entry| entry.durable).for_each(|entry| durable.add(&entry));
         let (first, last) = (entries(block).next()?.seq, entries(block).last()?.seq);
