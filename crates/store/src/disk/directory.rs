@@ -21,7 +21,14 @@ pub struct Directory {
     /// The lock is on the directory itself, so that one that is refused has no file added to it.
     handle: File,
     /// The most recently used is last.
-    open_files: Vec<(String, File)>,
+    open_files: Vec<OpenFile>,
+}
+
+#[derive(Debug)]
+struct OpenFile {
+    name: String,
+    file: File,
+    has_unsynced_writes: bool,
 }
 
 impl Directory {
@@ -44,19 +51,19 @@ impl Directory {
         File::open(self.path.join(name))
     }
 
-    fn file(&mut self, name: &str) -> io::Result<&File> {
-        match self.open_files.iter().rposition(|(open, _)| open == name) {
+    fn file(&mut self, name: &str) -> io::Result<&mut OpenFile> {
+        match self.open_files.iter().rposition(|open| open.name == name) {
             Some(at) => self.open_files[at..].rotate_left(1),
             None => {
                 if self.open_files.len() == MAX_OPEN_FILES {
-                    self.open_files.remove(0);
+                    self.close_oldest()?;
                 }
                 let file =
                     self.with_descriptor(|path| OpenOptions::new().read(true).write(true).open(path.join(name)))?;
-                self.open_files.push((name.to_owned(), file));
+                self.open_files.push(OpenFile { name: name.to_owned(), file, has_unsynced_writes: false });
             }
         }
-        Ok(&self.open_files[self.open_files.len() - 1].1)
+        Ok(self.open_files.last_mut().expect("it was just put there"))
     }
 
     /// A lack of descriptors must not stop the router. It closes files of its own, and with none left it waits.
@@ -69,13 +76,21 @@ impl Directory {
             if self.open_files.is_empty() {
                 std::thread::sleep(DESCRIPTOR_WAIT);
             } else {
-                self.open_files.remove(0);
+                self.close_oldest()?;
             }
         }
     }
 
+    /// The kernel may forget a failed write once no descriptor is open on the file, and a later sync would succeed.
+    fn close_oldest(&mut self) -> io::Result<()> {
+        let OpenFile { name, file, has_unsynced_writes } = self.open_files.remove(0);
+        let synced = if has_unsynced_writes { file.sync_data() } else { Ok(()) };
+        // Of no kind that the caller might try again.
+        synced.map_err(|error| io::Error::other(format!("cannot sync {name}: {error}")))
+    }
+
     fn close(&mut self, name: &str) {
-        self.open_files.retain(|(open, _)| open != name);
+        self.open_files.retain(|open| open.name != name);
     }
 }
 
@@ -105,15 +120,17 @@ impl Disk for Directory {
     }
 
     fn read(&mut self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.file(name)?.read_exact_at(buffer, offset)
+        self.file(name)?.file.read_exact_at(buffer, offset)
     }
 
     fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file(name)?.write_all_at(bytes, offset)
+        let open = self.file(name)?;
+        open.has_unsynced_writes = true;
+        open.file.write_all_at(bytes, offset)
     }
 
     fn resize(&mut self, name: &str, len: u64) -> io::Result<()> {
-        let file = self.file(name)?;
+        let file = &self.file(name)?.file;
         let old_len = file.metadata()?.len();
         if len <= old_len {
             return file.set_len(len);
@@ -130,7 +147,9 @@ impl Disk for Directory {
     }
 
     fn sync(&mut self, name: &str) -> io::Result<()> {
-        self.file(name)?.sync_data()
+        let open = self.file(name)?;
+        open.has_unsynced_writes = false;
+        open.file.sync_data()
     }
 
     fn rename(&mut self, from: &str, to: &str) -> io::Result<()> {

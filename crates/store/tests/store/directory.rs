@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use corelane_store::{Batch, Directory, Error, LogId, Options, Recovered, Store};
+use corelane_store::{Batch, Directory, Disk, Error, LogId, Options, Recovered, Store};
 
 fn open(path: &Path) -> Result<(Store<Directory>, Recovered), Error> {
     Store::open(Directory::open(path)?, Options::tiny())
@@ -71,6 +71,19 @@ fn a_snapshot_keeps_its_moment_while_the_store_replaces_its_files() {
     assert!(restored.take_damage().is_empty());
     assert_eq!(recovered.entries[&b"last"[..]], 299u64.to_le_bytes());
     assert_eq!((recovered.logs[0].count, recovered.logs[0].next_seq), (100, 300));
+}
+
+#[test]
+fn a_file_is_not_closed_to_make_room_unless_its_writes_can_be_synced() {
+    let scratch = tempfile::tempdir().unwrap();
+    // It takes any write, and cannot be synced.
+    std::os::unix::fs::symlink("/dev/null", scratch.path().join("failing")).unwrap();
+    let mut directory = Directory::open(scratch.path()).unwrap();
+    directory.write("failing", 0, b"lost").unwrap();
+
+    let mut names = (0..200).map(|number| number.to_string());
+    let outcome = names.try_for_each(|name| directory.create(&name).and_then(|()| directory.read(&name, 0, &mut [])));
+    assert!(outcome.unwrap_err().to_string().starts_with("cannot sync failing"));
 }
 
 #[test]
