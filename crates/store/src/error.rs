@@ -15,6 +15,11 @@ pub enum Error {
          that this version reads (upgrade corelane, or choose another directory)"
     )]
     NewerFormat { path: String, found: u32 },
+    #[error(
+        "data directory {path} has the unknown format {found:?}, and this version reads format {FORMAT_VERSION} \
+         (use the corelane that wrote it, or choose another directory)"
+    )]
+    UnknownFormat { path: String, found: String },
     #[error("{path} is not empty, and is not a corelane data directory (choose an empty or a new one)")]
     ForeignDirectory { path: String },
     #[error("entry {seq} was placed in log {} out of order (this is a bug)", .log.0)]

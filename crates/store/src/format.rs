@@ -24,6 +24,12 @@ pub(crate) fn claim<D: Disk>(volume: &mut Volume<D>) -> Result<(), Error> {
     if let Some(version) = version.filter(|version| *version > FORMAT_VERSION && !found.contains(&line)) {
         return Err(Error::NewerFormat { path: volume.location(), found: version });
     }
+    // Damage does not change both lines alike.
+    if let [first, second] = found.lines().collect::<Vec<_>>()[..]
+        && let Some(version) = first.strip_prefix(LABEL).filter(|_| first == second && first != line.trim_end())
+    {
+        return Err(Error::UnknownFormat { path: volume.location(), found: version.into() });
+    }
     if TWINS.into_iter().any(|twin| volume.len(File::Manifest(twin)).is_some()) {
         volume.report(File::Format, Loss::Nothing)?;
     } else {

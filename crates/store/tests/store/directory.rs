@@ -102,6 +102,16 @@ fn a_newer_format_is_refused() {
 }
 
 #[test]
+fn an_unknown_format_is_refused_and_not_taken_for_damage() {
+    let directory = tempfile::tempdir().unwrap();
+    drop(open(directory.path()).unwrap());
+    for version in ["0", "1.1", "2-beta", "99999999999"] {
+        fs::write(directory.path().join("format"), format!("corelane data format {version}\n").repeat(2)).unwrap();
+        assert!(matches!(refusal(directory.path()), Error::UnknownFormat { found, .. } if found == version));
+    }
+}
+
+#[test]
 fn a_directory_with_other_files_is_refused() {
     for name in ["notes.txt", "journal", "format"] {
         let directory = tempfile::tempdir().unwrap();
