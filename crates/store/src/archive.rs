@@ -126,7 +126,9 @@ impl Archive {
         let mut lost = Vec::new();
         let mut is_whole = true;
         let is_owed = owed_in(extent, &self.index, self.first_file_of_this_run);
-        for entry in log_file::entries(&self.extent).skip_while(|entry| entry.seq < from_seq).filter(is_owed) {
+        for entry in
+            log_file::entries(&self.extent, extent.seqs()).skip_while(|entry| entry.seq < from_seq).filter(is_owed)
+        {
             if !page.has_room_for(entry.note.len() + entry.record.len()) {
                 is_whole = false;
                 break;
@@ -154,7 +156,7 @@ impl Archive {
         let settled = self.index.settled(&extent);
         let mut ranges = Vec::new();
         let (mut gap_start, mut gap_has_settled) = (extent.first, false);
-        for entry in log_file::entries(&self.extent) {
+        for entry in log_file::entries(&self.extent, extent.seqs()) {
             if covers(settled, entry.seq) {
                 gap_has_settled = true;
             } else if entry.durable || extent.file >= self.first_file_of_this_run {
@@ -178,7 +180,7 @@ impl Archive {
             let writer = open_writer(&mut self.writer, volume)?;
             let mut lost = Vec::new();
             let is_owed = owed_in(&extent, &self.index, self.first_file_of_this_run);
-            for mut entry in log_file::entries(&self.extent).filter(is_owed) {
+            for mut entry in log_file::entries(&self.extent, extent.seqs()).filter(is_owed) {
                 if let StoredRecord::Apart { offset, len } = entry.record {
                     let origin = Origin::Archive { file: extent.file, offset };
                     if let Some(copy) = writer.copy_of(origin, len) {

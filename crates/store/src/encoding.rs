@@ -1,5 +1,8 @@
 //! Little-endian and variable-length integers. A read past the end gives `None`.
 
+/// Above any real count, size or file number, and low enough that sums of them do not overflow.
+const MAX_QUANTITY: u64 = 1 << 48;
+
 pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -66,5 +69,11 @@ impl<'a> Decoder<'a> {
             *value = self.varint()?;
         }
         Some(values)
+    }
+
+    /// Varints that count or measure something.
+    #[inline]
+    pub fn quantities<const N: usize>(&mut self) -> Option<[u64; N]> {
+        self.varints().filter(|values| values.iter().all(|value| *value <= MAX_QUANTITY))
     }
 }

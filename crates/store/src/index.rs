@@ -182,12 +182,14 @@ impl Index {
     /// Replaces the estimates for a live extent with what reading it showed.
     pub fn record_audit(&mut self, at: usize, live: &Tally, ranges: Vec<Range<u64>>) {
         let old = self.extents[at];
-        self.extents[at] = old.holding(live);
+        // A directory that understates its extent must not make the sums negative.
+        let live = Tally { bytes: live.bytes.min(old.live_bytes.into()), ..*live };
+        self.extents[at] = old.holding(&live);
         if self.suspects.remove(&old.key()) {
             self.suspect_bytes -= u64::from(old.live_bytes);
         }
         self.range_count -= self.settled.remove(&old.key()).map_or(0, |settled| settled.ranges.len());
-        if live.count == 0 {
+        if !self.extents[at].is_live() {
             self.live_extent_count -= 1;
         } else if !ranges.is_empty() {
             self.range_count += ranges.len();
@@ -235,7 +237,7 @@ impl Index {
         self.files.retain(|_, file| file.live_bytes > 0);
     }
 
-    /// Without a manifest, an extent and its compacted copy may both be found. The newer one is kept.
+    /// After damage, an extent and its compacted copy may both be found. The newer one is kept.
     pub fn drop_overlaps(&mut self) {
         let mut kept: Vec<usize> = Vec::new();
         for at in 0..self.extents.len() {

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use crate::encoding::Decoder;
 use crate::file::File;
 use crate::volume::Volume;
-use crate::{Disk, Error, Loss};
+use crate::{Disk, Error, Loss, op};
 
 /// Never written over, so that a blank journal can be told from an unused one.
 pub(crate) const MAGIC: &[u8; 16] = b"corelane journal";
@@ -138,7 +138,11 @@ pub(crate) fn replay<D: Disk>(
     // A salt of zero was read from a blank file, where it would be found at every byte.
     while reader.salt != 0 {
         if let Some(frame) = reader.frame(offset)? {
-            apply(frame.ops);
+            if op::is_batch(frame.ops) {
+                apply(frame.ops);
+            } else {
+                has_gaps = true;
+            }
             offset = frame.end;
         } else if let Some(next) = reader.frame_after_damage(offset)? {
             has_gaps = true;

@@ -1,5 +1,7 @@
 //! The format of a log file: extents, the large records that they share, and a directory of the extents at the end.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
 use crate::block::{self, Block};
@@ -66,14 +68,15 @@ impl Tally {
     }
 }
 
-/// The entries in an extent's block.
-pub(crate) fn entries(block: &Block) -> impl Iterator<Item = StoredEntry<'_>> {
+/// The entries in an extent's block, for as long as they rise within `seqs`.
+pub(crate) fn entries(block: &Block, mut seqs: Range<u64>) -> impl Iterator<Item = StoredEntry<'_>> {
     let mut input = Decoder(block.payload());
     let _kind_log_and_ordinal = input.varints::<3>();
-    let mut seq = 0;
+    let mut seq = 0u64;
     std::iter::from_fn(move || {
-        let [step, note_and_flags, weight, len] = input.varints()?;
-        seq += step;
+        seq = seq.checked_add(input.varint()?).filter(|seq| seqs.contains(seq))?;
+        seqs.start = seq + 1;
+        let [note_and_flags, weight, len] = input.quantities()?;
         let note = input.bytes((note_and_flags >> 2) as usize)?;
         let record = match note_and_flags & 2 {
             0 => StoredRecord::Inline(input.bytes(len as usize)?),
@@ -113,18 +116,21 @@ impl Row {
     }
 
     fn decode(input: &mut Decoder<'_>, file: u64, ordinal: u32) -> Option<Self> {
-        let [log, first, span, offset, len, count, weight, record_bytes, bytes] = input.varints()?;
+        let [log, first, span] = input.varints()?;
+        let last = first.checked_add(span).filter(|last| *last < u64::MAX)?;
+        let [offset, len, count, weight, record_bytes, bytes] = input.quantities()?;
         let durable = Tally { count, weight, record_bytes, bytes };
         let blank = Self::new(LogId(log), file, ordinal).extent;
-        let extent = Extent { first, last: first + span, offset, len: len as u32, ..blank }.holding(&durable);
+        let extent = Extent { first, last, offset, len: len as u32, ..blank }.holding(&durable);
         Some(Self { extent, durable })
     }
 
     fn salvage(block: &Block, file: u64, offset: u64) -> Option<Self> {
         let [log, ordinal] = Decoder(block.payload().strip_prefix(&[EXTENT])?).varints()?;
         let Self { extent, mut durable } = Self::new(LogId(log), file, ordinal as u32);
-        entries(block).filter(|entry| entry.durable).for_each(|entry| durable.add(&entry));
-        let (first, last) = (entries(block).next()?.seq, entries(block).last()?.seq);
+        let all = || entries(block, 0..u64::MAX);
+        all().filter(|entry| entry.durable).for_each(|entry| durable.add(&entry));
+        let (first, last) = (all().next()?.seq, all().last()?.seq);
         let extent = Extent { first, last, offset, len: block.payload().len() as u32, ..extent }.holding(&durable);
         Some(Self { extent, durable })
     }

@@ -125,17 +125,21 @@ impl Manifest {
 
     fn decode(mut input: Decoder<'_>) -> Option<Self> {
         let journal_salt = input.u64()?;
-        let [generation, next_file_number, replaces_both_twins] = input.varints()?;
+        let [generation, next_file_number, replaces_both_twins] = input.quantities()?;
         let runs = decode_list(&mut input, |input| {
-            input.varints().map(|[number, len, changes, deletions]| Run { number, len, changes, deletions })
+            let [number, len, changes, deletions] = input.quantities()?;
+            (number < next_file_number).then_some(Run { number, len, changes, deletions })
         })?;
         let files = decode_list(&mut input, |input| {
-            let [number, directory_at, total_bytes, live_entries, bitmap_len] = input.varints()?;
+            let [number, directory_at, total_bytes, live_entries, bitmap_len] = input.quantities()?;
             let live_extents = input.bytes(bitmap_len as usize)?.to_vec();
-            Some((number, ListedFile { directory_at, total_bytes, live_entries, live_extents }))
+            (number < next_file_number)
+                .then_some((number, ListedFile { directory_at, total_bytes, live_entries, live_extents }))
         })?;
-        let settled =
-            decode_list(&mut input, |input| input.varints().map(|[log, at, len]| (LogId(log), at..at + len)))?;
+        let settled = decode_list(&mut input, |input| {
+            let [log, first, len] = input.varints()?;
+            Some((LogId(log), first..first.checked_add(len).filter(|_| len > 0)?))
+        })?;
         let replaces_both_twins = replaces_both_twins != 0;
         Some(Self { generation, journal_salt, next_file_number, replaces_both_twins, runs, files, settled })
     }

@@ -68,6 +68,21 @@ impl<'a> Op<'a> {
     }
 }
 
+/// Whether these are operations that a [`Batch`](crate::Batch) could have made.
+pub(crate) fn is_batch(ops: &[u8]) -> bool {
+    let (mut input, mut has_record) = (Decoder(ops), false);
+    while !input.0.is_empty() {
+        match Op::decode(&mut input) {
+            Some(Op::Record { .. }) => has_record = true,
+            Some(Op::Place { seq, .. }) if has_record && seq < u64::MAX => {}
+            Some(Op::Settle { seqs, .. }) if !seqs.is_empty() => {}
+            Some(Op::Key(_)) => {}
+            _ => return false,
+        }
+    }
+    true
+}
+
 impl KeyOp<'_> {
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(self.action as u8);

@@ -113,7 +113,7 @@ impl<D: Disk> Store<D> {
             }
         };
         let index = &self.archive.index;
-        let mut partly_settled = Vec::new();
+        let mut partly_settled = BTreeSet::new();
         for (&number, file) in &index.files {
             read_directory(&mut self.volume, number, file.directory_at.unwrap_or(0), |row| {
                 let is_row =
@@ -153,7 +153,7 @@ fn load_listed_files<D: Disk>(volume: &mut Volume<D>, manifest: Manifest) -> Res
         })?;
         let file = index.files.entry(number).or_default();
         (file.directory_at, file.total_bytes) = (Some(listed.directory_at), listed.total_bytes);
-        let lost_extents = listed.live_extent_count() - found_extents;
+        let lost_extents = listed.live_extent_count().saturating_sub(found_extents);
         if lost_extents > 0 {
             let count = listed.live_entries.saturating_sub(found_entries).max(lost_extents.into());
             volume.report(File::Logs(number), Loss::EntriesOfUnknownLogs { count })?;
@@ -162,6 +162,7 @@ fn load_listed_files<D: Disk>(volume: &mut Volume<D>, manifest: Manifest) -> Res
         }
     }
     index.sort();
+    index.drop_overlaps();
     for (log, seqs) in manifest.settled {
         index.settle(log, seqs);
     }

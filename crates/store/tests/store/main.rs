@@ -5,3 +5,4 @@ mod journal;
 mod model;
 mod rig;
 mod space;
+mod tampering;
