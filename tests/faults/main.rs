@@ -8,6 +8,7 @@ mod commands;
 mod configuration;
 mod disk;
 mod drivers;
+mod format_1;
 mod overload;
 mod process;
 mod queues;
