@@ -36,7 +36,8 @@ impl Router {
         let now = 1_800_000_000_000;
         let (mut store, recovered) = Store::open(disk.clone(), Options::tiny()).unwrap();
         let settings = Settings { shards, ..Settings::default() };
-        let (_, control, shards) = restore(settings, now, &mut store, recovered).unwrap();
+        let (_, control, mut shards) = restore(settings, now, &mut store, recovered).unwrap();
+        shards.iter_mut().for_each(Shard::resume);
         Self { clients: Vec::new(), sockets: BTreeMap::new(), shards, control, store, now }
     }
 
