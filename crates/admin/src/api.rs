@@ -51,7 +51,6 @@ impl Api {
         live::routes()
             .merge(resources::routes())
             .route("/api/corelane/backup", axum::routing::get(crate::backup::download))
-            .route("/api/corelane/sessions/{vhost}/{client_id}", axum::routing::delete(crate::sessions::end))
             .fallback(async || ApiError::not_found())
             .method_not_allowed_fallback(async || {
                 ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed")

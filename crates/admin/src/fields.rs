@@ -16,6 +16,19 @@ pub fn text(name: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(name)
 }
 
+/// A path cannot hold the default exchange's empty name.
+const DEFAULT_EXCHANGE: &str = "amq.default";
+
+/// The name of the exchange that a request means.
+pub fn exchange_named(given: &str) -> &str {
+    if given == DEFAULT_EXCHANGE { "" } else { given }
+}
+
+/// The reverse.
+pub fn exchange_label(name: &[u8]) -> Cow<'_, str> {
+    if name.is_empty() { DEFAULT_EXCHANGE.into() } else { text(name) }
+}
+
 /// With the name of its encoding.
 pub fn payload_as_text(payload: &[u8]) -> (String, &'static str) {
     match str::from_utf8(payload) {

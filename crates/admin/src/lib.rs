@@ -18,7 +18,6 @@ mod portal;
 mod request;
 mod resources;
 mod server;
-mod sessions;
 mod visitor;
 
 pub use api::Options;

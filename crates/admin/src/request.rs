@@ -9,6 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
@@ -22,6 +23,12 @@ static LARGE_BODY_TURNS: Semaphore = Semaphore::const_new(4);
 
 /// The decoded segments that a route captures.
 pub struct Path<T>(pub T);
+
+/// A path that may narrow a request to one virtual host.
+#[derive(Deserialize)]
+pub struct InVhost {
+    pub vhost: Option<String>,
+}
 
 pub struct Query<T>(pub T);
 

@@ -13,7 +13,7 @@ use corelane_wire::mqtt::QoS;
 use serde::{Deserialize, Serialize};
 
 use super::drops::cause;
-use super::question::{DEFAULT_EXCHANGE, Question};
+use super::question::Question;
 use super::queues::kind_of;
 use super::rehearsal::{Rehearsal, Stage};
 use super::scope::entered_vhost;
@@ -21,7 +21,7 @@ use super::vitals;
 use crate::api::Api;
 use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{table_to_json, text};
+use crate::fields::{exchange_label, table_to_json, text};
 use crate::form::Form;
 use crate::request::{Body, Query};
 
@@ -163,7 +163,7 @@ impl Explanation {
             ApiResult::Ok(Grant::new(known.clone(), vhost, question.client_id.as_deref().map(str::as_bytes), topology))
         })?;
         let exchange = if is_mqtt { settings.mqtt_exchange.as_bytes() } else { message.exchange };
-        let name = exchange_name(exchange);
+        let name = exchange_label(exchange);
         let has_topics = operator.topology(|topology| topology.vhost(vhost).has_topics(exchange));
         let check = |mut grant: Grant| match grant.check_publish(exchange, message.name, message.meta.origin) {
             Err(Trespass::Topic) if !has_topics => Ok(()),
@@ -188,7 +188,7 @@ impl Explanation {
 
     fn route(&mut self, question: &Question, qos: QoS, vhost: VhostId, operator: &Operator) {
         let message = question.message(qos);
-        let name = exchange_name(message.exchange);
+        let name = exchange_label(message.exchange);
         let trace = match operator.topology(|topology| topology.vhost(vhost).trace(&Publish::new(vhost, message))) {
             Ok(trace) => trace,
             Err(Barred::NoExchange) => {
@@ -206,7 +206,7 @@ impl Explanation {
         for (depth, waypoint) in trace {
             match waypoint {
                 Waypoint::Exchange(name, kind) => {
-                    let (name, kind) = (exchange_name(&name), format!("{kind:?}").to_lowercase());
+                    let (name, kind) = (exchange_label(&name), format!("{kind:?}").to_lowercase());
                     self.step(depth, "exchange", format!("exchange {name:?} ({kind})")).about(
                         "exchange",
                         name,
@@ -297,10 +297,6 @@ impl Explanation {
             self.stop(depth + 1, "disk_held", "the disk is near its limit, so the publisher is then held".into());
         }
     }
-}
-
-fn exchange_name(name: &[u8]) -> std::borrow::Cow<'_, str> {
-    if name.is_empty() { DEFAULT_EXCHANGE.into() } else { text(name) }
 }
 
 /// In the order of their filters. A shared subscription is not among them.

@@ -63,7 +63,7 @@ pub fn routes() -> Router<Api> {
         .route("/api/corelane/pulse", get(pulse::show))
         .route("/api/corelane/sessions", get(sessions::list))
         .route("/api/corelane/sessions/{vhost}", get(sessions::list))
-        .route("/api/corelane/sessions/{vhost}/{client_id}", get(sessions::show))
+        .route("/api/corelane/sessions/{vhost}/{client_id}", get(sessions::show).delete(sessions::end))
         .route("/api/corelane/closed", get(closed::list))
         .route("/api/corelane/topics", get(topics::list))
         .route("/api/corelane/drops", get(drops::list))

@@ -8,9 +8,7 @@ use corelane_wire::amqp::{Properties, Table};
 use corelane_wire::mqtt::{QoS, is_topic_name};
 use serde::Deserialize;
 
-use crate::fields::{Object, check_short, json_to_table};
-
-pub const DEFAULT_EXCHANGE: &str = "amq.default";
+use crate::fields::{Object, check_short, exchange_named, json_to_table};
 
 #[derive(Clone, Default, Deserialize)]
 pub struct Question {
@@ -43,7 +41,7 @@ impl Question {
     pub(super) fn message(&self, qos: QoS) -> Message<'_> {
         let origin = if self.exchange.is_some() { Protocol::Amqp } else { Protocol::Mqtt };
         let mut message = Message::new(origin, self.topic.as_bytes(), &self.body);
-        message.exchange = self.exchange.as_deref().filter(|&name| name != DEFAULT_EXCHANGE).unwrap_or("").as_bytes();
+        message.exchange = self.exchange.as_deref().map_or("", exchange_named).as_bytes();
         message.properties = &self.properties;
         message.meta.qos = qos;
         message

@@ -8,13 +8,12 @@ use axum::http::request::Parts;
 use corelane_core::{Vhost, VhostId};
 use corelane_io::Operator;
 use corelane_shard::Shard;
-use serde::Deserialize;
 
 use super::rates::Rates;
 use crate::api::Api;
 use crate::caller::{Caller, Tag, admit};
 use crate::error::{ApiError, ApiResult};
-use crate::request::Path;
+use crate::request::{InVhost, Path};
 
 /// The caller's virtual hosts, or only the one that the path names.
 #[derive(Clone)]
@@ -23,11 +22,6 @@ pub struct Scope {
     pub caller: Caller,
     pub rates: Rates,
     vhosts: Arc<HashMap<VhostId, Arc<str>>>,
-}
-
-#[derive(Deserialize)]
-struct Named {
-    vhost: Option<String>,
 }
 
 /// For what is inside virtual hosts. As in RabbitMQ, the monitoring tag does not open those.
@@ -52,7 +46,7 @@ impl FromRequestParts<Api> for Entered {
 impl Scope {
     async fn new(parts: &mut Parts, api: &Api, is_open: fn(&Caller, &Vhost) -> bool) -> ApiResult<Self> {
         let caller = Caller::from_request_parts(parts, api).await?;
-        let Path(Named { vhost: named }) = Path::from_request_parts(parts, api).await?;
+        let Path(InVhost { vhost: named }) = Path::from_request_parts(parts, api).await?;
         let vhosts = api.operator.topology(|topology| {
             named.iter().try_for_each(|name| admit(topology, name, |vhost| is_open(&caller, vhost)).map(drop))?;
             let is_meant = |name: &str| named.as_ref().is_none_or(|named| named == name);

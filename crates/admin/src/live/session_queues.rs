@@ -12,11 +12,10 @@ pub struct SessionQueue {
     pub binding_keys: Vec<Vec<u8>>,
 }
 
-/// Those of one virtual host, or of all, in the order of their names. It waits for the shards.
-pub fn session_queues(operator: &Operator, vhost: Option<VhostId>) -> Vec<SessionQueue> {
-    let found = operator.on_shards(move |shard| {
-        let queues = shard.queues().filter(|queue| vhost.is_none_or(|vhost| vhost == queue.vhost));
-        let faces = queues.filter_map(|queue| Some((queue.session?.qos, shard.subscriptions(queue.id), queue)));
+/// In the order of their names. It waits for the shards.
+pub fn session_queues(operator: &Operator) -> Vec<SessionQueue> {
+    let found = operator.on_shards(|shard| {
+        let faces = shard.queues().filter_map(|queue| Some((queue.session?.qos, shard.subscriptions(queue.id), queue)));
         faces.collect::<Vec<_>>()
     });
     let queues = found.into_iter().flatten().map(|(qos, subscriptions, queue)| {

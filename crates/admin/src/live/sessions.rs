@@ -1,6 +1,8 @@
-//! MQTT sessions, online and offline.
+//! MQTT sessions, online and offline, and ending them.
 
 use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
 use corelane_core::report::{Attendance, SessionReport};
 use corelane_core::{Millis, session_queue_name};
 use serde::Deserialize;
@@ -9,6 +11,8 @@ use serde_json::{Value, json};
 use super::connections::connection_name;
 use super::scope::{Entered, Scope};
 use super::subscriptions::{LISTED, Subscriptions};
+use crate::api::Api;
+use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
 use crate::fields::text;
 use crate::listing::Listing;
@@ -16,22 +20,22 @@ use crate::request::{Path, Query};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-enum State {
+enum Presence {
     Offline,
     Online,
 }
 
 #[derive(Deserialize)]
 pub struct Selection {
-    state: Option<State>,
+    state: Option<Presence>,
 }
 
 fn offline_since(session: &SessionReport) -> Option<Millis> {
     if let Attendance::Offline { since } = session.presence { Some(since) } else { None }
 }
 
-fn state(session: &SessionReport) -> State {
-    if offline_since(session).is_some() { State::Offline } else { State::Online }
+fn state(session: &SessionReport) -> Presence {
+    if offline_since(session).is_some() { Presence::Offline } else { Presence::Online }
 }
 
 fn expires_at(session: &SessionReport) -> Option<Millis> {
@@ -110,4 +114,21 @@ pub async fn show(
             Ok(Json(listing.select(render(session, &subscriptions, scope))))
         })
         .await
+}
+
+/// Frees the client id for another user.
+pub async fn end(
+    caller: Caller,
+    State(api): State<Api>,
+    Path((vhost, client_id)): Path<(String, String)>,
+) -> ApiResult<StatusCode> {
+    caller.require(Tag::Administrator)?;
+    api.blocking(move |operator| {
+        if !operator.end_session(&vhost, &client_id) {
+            return Err(ApiError::not_found());
+        }
+        tracing::info!(user = ?caller.name(), ?vhost, ?client_id, "an administrator ended an MQTT session");
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
 }

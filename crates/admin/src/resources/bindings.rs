@@ -14,16 +14,16 @@ use corelane_wire::amqp::AMQPClass;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use serde_json::{Value, json};
 
-use super::{Scope, exchange_named, with_client};
+use super::with_client;
 use crate::amqp_client::{method, short, table};
 use crate::api::Api;
 use crate::caller::Caller;
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{table_to_json, text};
+use crate::fields::{exchange_named, table_to_json, text};
 use crate::form::Form;
 use crate::listing::Listing;
 use crate::live::session_queues;
-use crate::request::{Body, Path};
+use crate::request::{Body, InVhost, Path};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -136,7 +136,7 @@ impl Selection {
             let vhosts = caller.scope(topology, self.vhost.as_deref())?.into_iter();
             Ok(vhosts.map(|vhost| (id_of(vhost), vhost.name.clone(), self.declared_in(vhost))).collect())
         })?;
-        let sessions = if self.may_cover_sessions() { session_queues(operator, None) } else { Vec::new() };
+        let sessions = if self.may_cover_sessions() { session_queues(operator) } else { Vec::new() };
         let mqtt_exchange = operator.node().settings.mqtt_exchange.as_bytes();
         let mut found = Vec::new();
         for (id, vhost, mut bindings) in vhosts {
@@ -172,7 +172,7 @@ fn exchange_in(segment: &str) -> Name {
 async fn all(
     caller: Caller,
     State(api): State<Api>,
-    Path(Scope { vhost }): Path<Scope>,
+    Path(InVhost { vhost }): Path<InVhost>,
     listing: Listing,
 ) -> ApiResult<Json<Value>> {
     Selection { vhost, ..Selection::default() }.list(&api, caller, listing).await

@@ -8,15 +8,15 @@ use corelane_amqp::declared::exchange_kind_name;
 use corelane_core::{ExchangeKind, ExchangeSpec, Vhost};
 use serde_json::{Value, json};
 
-use super::{Conditions, Scope, exchange_named, put_status, with_client};
+use super::{Conditions, put_status, with_client};
 use crate::amqp_client::{method, short, table};
 use crate::api::Api;
 use crate::caller::Caller;
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{table_to_json, text};
+use crate::fields::{exchange_named, table_to_json, text};
 use crate::form::Form;
 use crate::listing::Listing;
-use crate::request::{Body, Path, Query};
+use crate::request::{Body, InVhost, Path, Query};
 
 pub fn routes() -> Router<Api> {
     Router::new()
@@ -70,7 +70,7 @@ fn find(api: &Api, caller: &Caller, vhost: &str, name: &str) -> ApiResult<Option
 async fn all(
     caller: Caller,
     State(api): State<Api>,
-    Path(Scope { vhost }): Path<Scope>,
+    Path(InVhost { vhost }): Path<InVhost>,
     listing: Listing,
 ) -> ApiResult<Json<Value>> {
     api.blocking(move |operator| {

@@ -8,12 +8,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use corelane_wire::amqp::{NO_PROPERTIES, Properties, Table};
 use serde_json::{Value, json};
 
-use super::{exchange_named, with_client};
+use super::with_client;
 use crate::amqp_client::{AmqpClient, Content, method, short, unexpected};
 use crate::api::Api;
 use crate::caller::Caller;
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{self, Object};
+use crate::fields::{self, Object, exchange_named};
 use crate::form::Form;
 use crate::request::{Body, Path};
 

@@ -43,12 +43,6 @@ pub fn routes() -> Router<Api> {
     parts.into_iter().fold(Router::new(), Router::merge)
 }
 
-/// The path of a list, with or without a virtual host.
-#[derive(Deserialize)]
-struct Scope {
-    vhost: Option<String>,
-}
-
 async fn list(
     api: &Api,
     listing: Listing,
@@ -72,11 +66,6 @@ async fn with_client<T: Send + 'static>(
 
 fn put_status(existed: bool) -> StatusCode {
     if existed { StatusCode::NO_CONTENT } else { StatusCode::CREATED }
-}
-
-/// A path cannot hold the default exchange's empty name.
-fn exchange_named(segment: &str) -> &str {
-    if segment == "amq.default" { "" } else { segment }
 }
 
 /// The conditions of a delete.

@@ -11,14 +11,14 @@ use corelane_shard::Amendment;
 use corelane_wire::amqp::Table;
 use serde_json::{Value, json};
 
-use super::{Scope, amend, list, put_status};
+use super::{amend, list, put_status};
 use crate::api::Api;
 use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
 use crate::fields;
 use crate::form::Form;
 use crate::listing::Listing;
-use crate::request::{Body, Path};
+use crate::request::{Body, InVhost, Path};
 
 const TARGETS: [(ApplyTo, &str); 6] = [
     (ApplyTo::All, "all"),
@@ -124,7 +124,7 @@ fn find(api: &Api, caller: &Caller, vhost: &str, name: &str) -> ApiResult<Option
 async fn all(
     caller: Caller,
     State(api): State<Api>,
-    Path(Scope { vhost }): Path<Scope>,
+    Path(InVhost { vhost }): Path<InVhost>,
     listing: Listing,
 ) -> ApiResult<Json<Value>> {
     list(&api, listing, move |topology| {

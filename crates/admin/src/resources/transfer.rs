@@ -7,12 +7,11 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde_json::Value;
 
-use super::Scope;
 use crate::api::Api;
 use crate::caller::Administrator;
 use crate::definitions::{self, Mode, Report};
 use crate::error::{ApiError, ApiResult};
-use crate::request::{Path, Upload, in_time};
+use crate::request::{InVhost, Path, Upload, in_time};
 
 const MAX_FILE_BYTES: usize = 64 << 20;
 
@@ -29,7 +28,7 @@ pub fn routes() -> Router<Api> {
 async fn export(
     Administrator(caller): Administrator,
     State(api): State<Api>,
-    Path(Scope { vhost }): Path<Scope>,
+    Path(InVhost { vhost }): Path<InVhost>,
 ) -> ApiResult<Json<Value>> {
     api.blocking(move |operator| {
         let topology = operator.topology(|topology| topology.definitions());
@@ -44,7 +43,7 @@ async fn export(
 async fn check(
     Administrator(caller): Administrator,
     State(api): State<Api>,
-    Path(Scope { vhost }): Path<Scope>,
+    Path(InVhost { vhost }): Path<InVhost>,
     request: Request,
 ) -> ApiResult<Json<Report>> {
     api.operator.topology(|topology| caller.scope(topology, vhost.as_deref()).map(drop))?;
@@ -55,7 +54,7 @@ async fn check(
 async fn import(
     Administrator(caller): Administrator,
     State(api): State<Api>,
-    Path(Scope { vhost }): Path<Scope>,
+    Path(InVhost { vhost }): Path<InVhost>,
     request: Request,
 ) -> ApiResult<StatusCode> {
     api.operator.topology(|topology| caller.scope(topology, vhost.as_deref()).map(drop))?;
