@@ -28,6 +28,7 @@ mod remarks;
 mod repeat;
 mod report;
 mod setup;
+mod shape;
 mod sheet;
 mod stamp;
 mod table;
