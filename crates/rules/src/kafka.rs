@@ -9,7 +9,7 @@ pub const TOMBSTONE: &[u8] = b"x-kafka-tombstone";
 
 const MOST_TOPIC_BYTES: usize = 249;
 
-pub fn is_topic_name(name: &str) -> bool {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    !matches!(name, "" | "." | "..") && name.len() <= MOST_TOPIC_BYTES && name.bytes().all(is_legal)
+pub fn is_topic_name(name: &[u8]) -> bool {
+    let is_legal = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
+    !matches!(name, b"" | b"." | b"..") && name.len() <= MOST_TOPIC_BYTES && name.iter().all(is_legal)
 }

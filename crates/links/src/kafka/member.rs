@@ -97,6 +97,7 @@ impl ConsumerContext for Events {
         let answered = if is_grant { consumer.assign(&TopicPartitionList::new()) } else { consumer.unassign() };
         let mut standing = self.standing.lock();
         standing.generation += 1;
+        standing.commit_trouble = None;
         standing.granted = is_grant.then(|| partitions.clone());
         standing.is_broken |= answered.is_err();
     }

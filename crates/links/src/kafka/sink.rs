@@ -116,7 +116,11 @@ impl Voyage {
     fn queue(&mut self, message: &Stored) -> Result<oneshot::Receiver<Report>, RDKafkaErrorCode> {
         let draft = Draft::new(&message.message(), self.with_trails, &mut self.translator);
         // Checked here because librdkafka remembers every name that it is given.
-        if is_topic_name(&draft.topic) { self.producer.send(draft) } else { Err(RDKafkaErrorCode::InvalidTopic) }
+        if is_topic_name(draft.topic.as_bytes()) {
+            self.producer.send(draft)
+        } else {
+            Err(RDKafkaErrorCode::InvalidTopic)
+        }
     }
 
     fn fate(&mut self, message: &Stored, report: Report) -> Fate {

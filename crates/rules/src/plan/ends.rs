@@ -133,7 +133,7 @@ fn priority(entry: &Entry<'_>) -> Result<String, Mistake> {
 
 fn kafka_topic(entry: &Entry<'_>) -> Result<String, Mistake> {
     let name = entry.filled_text()?;
-    if crate::kafka::is_topic_name(&name) {
+    if crate::kafka::is_topic_name(name.as_bytes()) {
         return Ok(name);
     }
     Err(entry.mistake("a Kafka topic has up to 249 letters, digits, `.`, `_` and `-` (for several, use `pattern`)"))

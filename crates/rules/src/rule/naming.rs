@@ -9,8 +9,6 @@ use super::json::Kind;
 use super::template::{Filling, Part, Slot, Template};
 use super::wildcards::Capture;
 
-const MAX_KAFKA_TOPIC_BYTES: usize = 249;
-
 /// The rules for one kind of name.
 pub struct Grammar {
     separator: u8,
@@ -53,10 +51,7 @@ pub const KAFKA_TOPIC: Grammar = Grammar {
     separator: b'.',
     dividers: 0,
     wildcards: 0,
-    is_legal: |name| {
-        let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte);
-        !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_KAFKA_TOPIC_BYTES && name.iter().all(is_allowed)
-    },
+    is_legal: crate::kafka::is_topic_name,
     illegal: Fault {
         subject: "the Kafka topic",
         predicate: "must be 1 to 249 of the letters a-z, digits, `.`, `_` and `-`",

@@ -66,16 +66,16 @@ impl Reading<'_> {
     /// The message is one that the rule's intake matches.
     pub fn apply(&mut self, rule: &Rule, emit: &mut dyn FnMut(Outcome<'_>)) {
         let (scope, tools) = self.scope(rule, true);
-        let mut passage = Passage { rule, tools, emit };
-        if rule.splits { passage.split(&scope) } else { passage.filter_and_send(&scope, Body::Untouched, &mut 0) }
+        let mut run = Run { rule, tools, emit };
+        if rule.splits { run.split(&scope) } else { run.filter_and_send(&scope, Body::Untouched, &mut 0) }
     }
 
     /// The message is the object of a route's latest signals.
     pub(super) fn send_sample(&mut self, rule: &Rule, emit: &mut dyn FnMut(Outcome<'_>)) {
         let (scope, tools) = self.scope(rule, false);
-        let mut passage = Passage { rule, tools, emit };
-        if let Err(fault) = passage.send(&scope, None, &mut 0) {
-            passage.miss(&scope, Body::Untouched, Some(fault));
+        let mut run = Run { rule, tools, emit };
+        if let Err(fault) = run.send(&scope, None, &mut 0) {
+            run.miss(&scope, Body::Untouched, Some(fault));
         }
     }
 
@@ -112,13 +112,13 @@ impl Reading<'_> {
 }
 
 /// One message on its way through one rule.
-struct Passage<'a> {
+struct Run<'a> {
     rule: &'a Rule,
     tools: &'a mut Tools,
     emit: &'a mut dyn FnMut(Outcome<'_>),
 }
 
-impl<'a> Passage<'a> {
+impl<'a> Run<'a> {
     fn split(&mut self, scope: &Scope<'a>) {
         let array = match splittable(scope) {
             Ok(array) => array,
