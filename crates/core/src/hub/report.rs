@@ -27,6 +27,11 @@ impl Hub {
         self.own_queue(id)?.session
     }
 
+    /// The memory that this shard's waiting and unacknowledged messages take from its budget.
+    pub fn message_bytes(&self) -> usize {
+        self.local.pool.used_bytes
+    }
+
     /// `None` unless the queue is on this shard.
     pub fn load_of(&self, id: QueueId) -> Option<Load> {
         self.own_queue(id).map(|queue| queue.report().load)

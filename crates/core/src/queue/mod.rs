@@ -6,13 +6,12 @@ mod pump;
 mod report;
 mod turns;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use corelane_store::Space;
 use corelane_wire::mqtt::QoS;
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
+use foldhash::fast::{FixedState, RandomState};
 use indexmap::IndexSet;
 
 use crate::death::DeathReason;
@@ -63,7 +62,8 @@ struct Rare {
 #[derive(Default)]
 pub(crate) struct Activity {
     traffic: Traffic,
-    unacked: HashMap<DeliveryId, (Entry, Option<Charge>)>,
+    /// No client chooses these keys. With a fixed hasher the capacity, which sets timers, is the same in every run.
+    unacked: HashMap<DeliveryId, (Entry, Option<Charge>), FixedState>,
     slack: Slack,
     /// When the backlog last moved or began.
     progress_at: Millis,
