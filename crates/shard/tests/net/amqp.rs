@@ -54,6 +54,10 @@ impl Outgoing {
         Self { properties: self.properties.with_expiration(ttl_ms.to_string().into()), ..self }
     }
 
+    pub fn retained(self) -> Self {
+        Self { properties: self.properties.with_headers(Arguments::default().flag("x-mqtt-retain").0), ..self }
+    }
+
     pub fn encode(self) -> Vec<u8> {
         let Self { exchange, key, body, mandatory, properties } = self;
         let method = method!(Basic, basic::Publish { exchange: exchange.into(), routing_key: key.into(), mandatory });
@@ -115,15 +119,23 @@ impl Arguments {
 
 /// Declares a durable queue.
 pub fn declare(queue: &str, arguments: Arguments) -> AMQPClass {
-    method!(Queue, queue::Declare { queue: queue.into(), durable: true, arguments: arguments.0 })
+    declare_as(queue, true, arguments)
+}
+
+pub fn declare_as(queue: &str, durable: bool, arguments: Arguments) -> AMQPClass {
+    method!(Queue, queue::Declare { queue: queue.into(), durable, arguments: arguments.0 })
 }
 
 pub fn declare_transient(queue: &str) -> AMQPClass {
-    method!(Queue, queue::Declare { queue: queue.into() })
+    declare_as(queue, false, Arguments::default())
 }
 
 pub fn bind(queue: &str, key: &str) -> AMQPClass {
     method!(Queue, queue::Bind { queue: queue.into(), exchange: "amq.topic".into(), routing_key: key.into() })
+}
+
+pub fn unbind(queue: &str, key: &str) -> AMQPClass {
+    method!(Queue, queue::Unbind { queue: queue.into(), exchange: "amq.topic".into(), routing_key: key.into() })
 }
 
 pub fn purge(queue: &str) -> AMQPClass {
@@ -169,8 +181,8 @@ pub struct AmqpClient {
 
 impl AmqpClient {
     pub(super) fn dial(plug: Plug, heartbeat: u16) -> Self {
-        let capabilities = AMQPValue::FieldTable(Arguments::default().flag("connection.blocked").0);
-        let client_properties = Arguments::default().with("capabilities", capabilities).0;
+        let capabilities = Arguments::default().flag("connection.blocked").flag("consumer_cancel_notify");
+        let client_properties = Arguments::default().with("capabilities", AMQPValue::FieldTable(capabilities.0)).0;
         let (mechanism, response) = ("PLAIN".into(), "\0guest\0guest".into());
         plug.write(b"AMQP\0\0\x09\x01");
         for method in [

@@ -9,6 +9,7 @@ mod router;
 mod socket;
 
 use std::cell::RefCell;
+use std::hash::{DefaultHasher, Hasher};
 use std::rc::Rc;
 
 use corelane_core::{DropReason, Millis, Protocol, Settings, Topology};
@@ -34,6 +35,8 @@ struct Machine {
     options: Options,
     disk: FakeDisk,
     router: Option<Router>,
+    /// Of all that the clients have read.
+    digest: DefaultHasher,
 }
 
 #[derive(Clone)]
@@ -54,7 +57,8 @@ impl Net {
 
     pub fn new(seed: u64, settings: Settings, options: Options) -> Self {
         let (rng, disk, shards) = (Rng::with_seed(seed), FakeDisk::new(seed), settings.shards);
-        let net = Self(Rc::new(RefCell::new(Machine { rng, now: START, settings, options, disk, router: None })));
+        let machine = Machine { rng, now: START, settings, options, disk, router: None, digest: DefaultHasher::new() };
+        let net = Self(Rc::new(RefCell::new(machine)));
         net.start(shards);
         net
     }
@@ -121,7 +125,13 @@ impl Net {
         self.0.borrow().disk.clone()
     }
 
-    fn with_router<T>(&self, act: impl FnOnce(&mut Router) -> T) -> T {
+    /// Differs between two runs unless the clients read the same bytes, after the same steps and disk operations.
+    pub fn digest(&self) -> u64 {
+        let machine = self.0.borrow();
+        machine.digest.finish() ^ machine.rng.get_seed() ^ machine.disk.operations()
+    }
+
+    pub fn with_router<T>(&self, act: impl FnOnce(&mut Router) -> T) -> T {
         act(self.0.borrow_mut().router.as_mut().expect("the router runs"))
     }
 
@@ -151,8 +161,19 @@ impl Net {
         (0..steps).all(|_| self.step());
     }
 
+    /// Holds up a lane or a thread that has work, until `let_go` or `settle`. Says what it is.
+    pub fn hold_up(&self) -> Option<&'static str> {
+        let machine = &mut *self.0.borrow_mut();
+        machine.router.as_mut()?.hold_up(machine.now, &mut machine.rng)
+    }
+
+    pub fn let_go(&self) {
+        self.0.borrow_mut().router.iter_mut().for_each(Router::let_go);
+    }
+
     /// Runs until nothing more happens at this instant.
     pub fn settle(&self) {
+        self.let_go();
         assert!((0..MOST_STEPS).any(|_| !self.step()), "the router never comes to rest");
     }
 

@@ -91,6 +91,8 @@ pub struct Router {
     disk_idles_at: Option<Millis>,
     /// How likely each step is. They change seldom, so that one thread can fall far behind.
     paces: BTreeMap<Step, u32>,
+    /// A step that is not taken, however long the others wait for it.
+    held_up: Option<Step>,
 }
 
 impl Router {
@@ -102,7 +104,7 @@ impl Router {
             node,
             drivers: shards.iter().map(|_| Driver::default()).collect(),
             shards,
-            space: Space::Ample,
+            space: store.space(),
             letters: BTreeMap::new(),
             control,
             control_stage: ControlStage::Idle,
@@ -111,6 +113,7 @@ impl Router {
             disk_has_chores: true,
             disk_idles_at: Some(now + DISK_IDLE_MS),
             paces: BTreeMap::new(),
+            held_up: None,
         })
     }
 
@@ -138,13 +141,28 @@ impl Router {
         self.store.close()
     }
 
+    /// Holds up a thread or a path that has work. Says what that is, if there was any.
+    pub(super) fn hold_up(&mut self, now: Millis, rng: &mut Rng) -> Option<&'static str> {
+        self.held_up = rng.choice(self.possible_steps(now));
+        Some(match self.held_up? {
+            Step::Carry(Thread::Shard(_), _) => "delayed lane",
+            Step::Run(Thread::Shard(_)) => "delayed shard",
+            Step::Run(Thread::Control) | Step::Carry(Thread::Control, _) => "delayed control",
+            Step::Run(Thread::Disk) | Step::Carry(Thread::Disk, _) => "delayed disk",
+        })
+    }
+
+    pub(super) fn let_go(&mut self) {
+        self.held_up = None;
+    }
+
     /// False if nothing can happen.
     pub(super) fn step(&mut self, now: Millis, rng: &mut Rng) -> Result<bool, Error> {
         if rng.u32(..200) == 0 {
             self.paces.clear();
         }
         let (mut chosen, mut total) = (None, 0);
-        for step in self.possible_steps(now) {
+        for step in self.possible_steps(now).into_iter().filter(|&step| Some(step) != self.held_up) {
             let pace = *self.paces.entry(step).or_insert_with(|| [1, 10, 100, 100][rng.usize(..4)]);
             total += pace;
             if rng.u32(..total) < pace {

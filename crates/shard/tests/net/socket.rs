@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::hash::Hasher;
 use std::rc::Rc;
 
 use corelane_core::{Protocol, Token};
@@ -54,7 +55,8 @@ impl Plug {
         let arrived = &mut self.socket.borrow_mut().to_client;
         let mut rest = &arrived[..];
         let packets = std::iter::from_fn(|| parse(&mut rest)).collect();
-        arrived.drain(..arrived.len() - rest.len());
+        let taken = arrived.drain(..arrived.len() - rest.len());
+        self.net.0.borrow_mut().digest.write(taken.as_slice());
         packets
     }
 

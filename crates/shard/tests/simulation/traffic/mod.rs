@@ -1,177 +1,134 @@
-//! Random clients of both protocols, checked against the router's promises.
+//! Random clients of both protocols and random faults, checked against the router's promises.
 
+mod audit;
 mod ledger;
 mod publishers;
+mod routes;
+mod scene;
+mod sink;
 mod subscriber;
+mod tally;
+mod weather;
 mod worker;
 
-use corelane_core::{DropReason, Settings};
-use corelane_store::Options;
-use corelane_wire::mqtt::Version;
+use corelane_core::{DropReason, Millis};
 use fastrand::Rng;
 
-use crate::net::Net;
-use crate::net::mqtt::MqttClient;
-use crate::net::packet::{Connect, connect};
-use crate::seeds::for_each_seed;
-use ledger::{Kind, Ledger};
+use crate::seeds::{chosen_seeds, for_each_seed};
 use publishers::{Device, Producer};
+use scene::{Actor, Scene};
+use sink::Kind;
 use subscriber::Subscriber;
+use tally::Tally;
+use weather::Weather;
 use worker::Worker;
 
 const TOPICS: usize = 3;
-const ROUNDS: usize = 1200;
+const ROUNDS: usize = 800;
+/// Longer than the router waits for a closing connection, or to look at its disk again.
+const PATIENCE_MS: Millis = 6000;
+const MOST_CALM_ROUNDS: usize = 20_000;
 
+/// D1, D5 and M10 are among them.
 #[test]
 fn mixed_traffic_keeps_the_promises() {
-    for_each_seed(40, |seed| assert_eq!(run(seed, Weather::Fair), [""; 0]));
+    let mut tally = Tally::default();
+    for_each_seed(120, |seed| {
+        let scene = run(seed, Syncs::Honoured);
+        tally.add(&scene.ledger.tally);
+        assert!(scene.ledger.breaches.is_empty(), "{}", scene.ledger.breaches.join("\n"));
+    });
+    eprintln!("{tally}");
+    assert!(chosen_seeds().is_some() || tally.missing().is_empty(), "these never happened: {:?}", tally.missing());
 }
 
-/// D1.
 #[test]
-fn what_was_acknowledged_survives_power_cuts() {
-    for_each_seed(60, |seed| assert_eq!(run(seed, Weather::PowerCuts), [""; 0]));
+fn a_seed_replays_exactly() {
+    let digest = |seed| run(seed, Syncs::Honoured).net.digest();
+    for_each_seed(12, |seed| assert_eq!(digest(seed), digest(seed)));
 }
 
 /// D1 can fail.
 #[test]
 fn a_disk_that_ignores_syncs_is_caught_losing_messages() {
-    let loses = |seed| run(seed, Weather::IgnoredSyncs).iter().any(|breach| breach.contains("never got"));
+    let loses = |seed| run(seed, Syncs::Ignored).ledger.breaches.iter().any(|breach| breach.contains("never got"));
     assert!((0..20).any(loses));
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Weather {
-    Fair,
-    PowerCuts,
-    IgnoredSyncs,
+enum Syncs {
+    Honoured,
+    Ignored,
 }
 
-/// What every client can reach.
-struct Scene {
-    net: Net,
-    rng: Rng,
-    ledger: Ledger,
-    /// The run is ending: clients publish nothing new, break nothing, and finish what they have begun.
-    is_calm: bool,
-    /// One action in this many ends a client's connection.
-    cut_odds: u32,
-}
+type Cast = Vec<Box<dyn Actor>>;
 
-impl Scene {
-    /// True once in `odds` times, and never in the calm.
-    fn dares(&mut self, odds: u32) -> bool {
-        !self.is_calm && self.rng.u32(..odds) == 0
-    }
-
-    /// True except once in `odds` times, and always in the calm.
-    fn bothers(&mut self, odds: u32) -> bool {
-        !self.dares(odds)
-    }
-
-    fn cuts(&mut self) -> bool {
-        self.dares(self.cut_odds)
-    }
-
-    fn lost_bytes(&mut self) -> usize {
-        [0, self.rng.usize(..200), usize::MAX][self.rng.usize(..3)]
-    }
-
-    fn pick_connect(&mut self, client_id: &str, is_kept: bool) -> Connect {
-        let version = [Version::V31, Version::V311, Version::V5, Version::V5][self.rng.usize(..4)];
-        let connect = connect(client_id).version(version);
-        if is_kept { connect.kept() } else { connect }
-    }
-
-    /// Whether an MQTT connection is over. One that is only abandoned gets taken over by the next.
-    fn ends(&mut self, client: &MqttClient) -> bool {
-        let is_cut = self.cuts();
-        if is_cut && self.rng.bool() {
-            client.plug.cut(self.lost_bytes());
-        }
-        is_cut || client.plug.has_ended()
-    }
-}
-
-trait Actor {
-    fn act(&mut self, scene: &mut Scene);
-
-    /// Reads what a router that has gone had sent, so that it is not taken for later than what the next one sends.
-    fn catch_up(&mut self, _: &mut Scene) {}
-}
-
-/// Returns the promises that were broken.
-fn run(seed: u64, weather: Weather) -> Vec<String> {
+fn run(seed: u64, syncs: Syncs) -> Scene {
     let mut rng = Rng::with_seed(seed);
-    let memory_limit_bytes = [32 << 10, 256 << 10, 1 << 30][rng.usize(..3)];
-    let settings = Settings { shards: rng.u16(1..=4), memory_limit_bytes, ..Settings::default() };
-    let net = Net::new(seed, settings, Options::tiny());
-    let cut_odds = [10, 40, 200][rng.usize(..3)];
-    let mut scene = Scene { net: net.clone(), rng, ledger: Ledger::default(), is_calm: false, cut_odds };
-    let mut actors = cast(&mut scene);
-    net.disk().ignore_syncs(weather == Weather::IgnoredSyncs);
+    let weather = Weather::pick(&mut rng);
+    let mut scene = Scene::new(weather.build_net(seed, &mut rng), rng);
+    let (net, mut cast) = (scene.net.clone(), cast(&mut scene));
+    net.disk().ignore_syncs(syncs == Syncs::Ignored);
 
-    let most_steps = [4, 15, 60][scene.rng.usize(..3)];
-    for _ in 0..ROUNDS {
-        let actor = scene.rng.usize(..actors.len());
-        actors[actor].act(&mut scene);
+    let most_steps = scene.pick([4, 15, 60]);
+    for round in 0..ROUNDS {
+        let actor = scene.rng.usize(..cast.len());
+        cast[actor].act(&mut scene);
         net.stir(most_steps);
         net.tick(scene.rng.u64(..4));
-        if weather != Weather::Fair {
-            endanger(&mut scene, &mut actors);
+        weather.strike(&mut scene, &mut cast);
+        if round % 8 == 0 {
+            audit::check_memory(&mut scene);
         }
     }
 
     scene.is_calm = true;
     net.disk().stop_failing();
-    let mut quiet_rounds = 0;
-    while quiet_rounds < 8 {
-        let before = scene.ledger.events;
-        actors.iter_mut().for_each(|actor| actor.act(&mut scene));
-        net.advance(10);
-        quiet_rounds = if scene.ledger.events == before { quiet_rounds + 1 } else { 0 };
+    net.disk().set_capacity(None);
+    calm_down(&mut scene, &mut cast);
+    // A dead letter that a full disk has refused dies again at the next start.
+    if scene.drops(DropReason::NoRoom) > 0 || scene.rng.u32(..4) == 0 {
+        net.stop();
+        weather.restart(&mut scene, &mut cast);
     }
-    scene.ledger.expect(net.drops(DropReason::Damaged) == 0, || "messages were dropped as damaged".into());
+    scene.ledger.calm_since = scene.ledger.tick(format_args!("calm"));
+    cast.push(Subscriber::latecomer(&mut scene));
+    calm_down(&mut scene, &mut cast);
+    audit::check_rest(&mut scene, &cast);
     net.stop();
-    scene.ledger.close()
+    audit::check_losses(&mut scene);
+    scene
 }
 
-fn cast(scene: &mut Scene) -> Vec<Box<dyn Actor>> {
-    let mut actors: Vec<Box<dyn Actor>> = Vec::new();
+fn cast(scene: &mut Scene) -> Cast {
+    let mut cast = Cast::new();
     for number in 0..scene.rng.usize(1..=4) {
-        actors.push(if scene.rng.u32(..3) == 0 { Box::new(Producer::default()) } else { Device::new(number, scene) });
+        cast.push(if scene.rng.u32(..3) == 0 { Box::new(Producer::default()) } else { Device::new(number, scene) });
     }
     for number in 0..scene.rng.usize(..=3) {
-        actors.push(Subscriber::alone(format!("subscriber-{number}"), scene));
+        cast.push(Subscriber::alone(&format!("subscriber-{number}"), scene));
     }
     if scene.rng.bool() {
-        let group = scene.ledger.add_sink("group", Kind::Group);
+        let group = scene.ledger.add_sink(subscriber::GROUP, Kind::Group);
         for number in 0..scene.rng.usize(1..=3) {
-            actors.push(Subscriber::member(format!("member-{number}"), group, scene));
+            cast.push(Subscriber::member(number, group, scene));
         }
     }
     for number in 0..scene.rng.usize(..=2) {
-        actors.extend(Worker::crew(&format!("queue-{number}"), scene));
+        cast.extend(Worker::crew(&format!("queue-{number}"), scene));
     }
-    actors
+    cast
 }
 
-/// Stops the router now and then, in every way, and starts it again with another number of shards.
-fn endanger(scene: &mut Scene, actors: &mut [Box<dyn Actor>]) {
-    let net = scene.net.clone();
-    match scene.rng.u32(..600) {
-        _ if !net.is_running() => {}
-        0 => net.stop(),
-        1 => net.cut_power(),
-        2..=5 => net.disk().fail_after(scene.rng.u64(..40)),
-        _ => {}
-    }
-    while !net.is_running() {
-        actors.iter_mut().for_each(|actor| actor.catch_up(scene));
-        scene.ledger.note_restart();
-        if scene.dares(3) {
-            net.disk().fail_after(scene.rng.u64(..60));
-        }
-        net.start(scene.rng.u16(1..=4));
-    }
+/// Lets the clients finish, until they hear nothing more however long they wait.
+fn calm_down(scene: &mut Scene, cast: &mut Cast) {
+    let mut quiet_rounds = 0;
+    let comes_to_rest = (0..MOST_CALM_ROUNDS).any(|_| {
+        let before = scene.packets_heard;
+        cast.iter_mut().for_each(|actor| actor.act(scene));
+        scene.lull(if quiet_rounds == 2 { PATIENCE_MS } else { 10 });
+        quiet_rounds = if scene.packets_heard == before { quiet_rounds + 1 } else { 0 };
+        quiet_rounds == 5
+    });
+    scene.ledger.expect(comes_to_rest, || "the clients never come to rest".into());
 }
