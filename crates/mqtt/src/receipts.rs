@@ -95,6 +95,10 @@ impl Client {
                 // The refusal ends the exchange.
                 if let Reply::Rec(packet_id) | Reply::RecAgain(packet_id, _) = reply {
                     session.forget_received(packet_id, local);
+                    // The client may then use the id again, so the disk must have forgotten it first.
+                    if session.is_kept {
+                        local.gate(token);
+                    }
                 }
                 (Version::V5, ReasonCode::QuotaExceeded)
             }

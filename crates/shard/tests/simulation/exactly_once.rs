@@ -212,3 +212,25 @@ fn retries_of_a_refused_message_go_only_to_the_queues_that_refused_it() {
         assert_eq!(["small", "near", "far"].map(|queue| operator.depth(queue)), [Some(1); 3]);
     }
 }
+
+#[test]
+fn the_id_of_a_refused_message_is_free_even_if_the_power_fails_at_once() {
+    for_each_seed(10, |seed| {
+        let net = Net::seeded(seed, 2);
+        open_small_queue(&net, 1).after([declare("roomy", Arguments::default()), bind("roomy", "count")]);
+        let device = net.connect(connect("device").kept());
+        device.send(publish("count", "fills").qos1(9));
+        device.send(publish("count", "refused").qos2(1));
+        while !device.poll().contains(&Packet::PubRec(1, 0x97)) {
+            assert!(net.step());
+        }
+        net.cut_power();
+        net.start(2);
+
+        let operator = net.amqp().after([purge("small")]);
+        let device = net.connect(connect("device").kept());
+        device.send(publish("count", "new").qos2(1));
+        assert_eq!(device.received(), [pubrec(1)]);
+        assert_eq!(operator.after([consume("roomy", false)]).bodies(), ["fills", "refused", "new"]);
+    });
+}
