@@ -144,8 +144,11 @@ impl Hub {
         if !self.taps.is_empty() || !self.censuses.is_empty() {
             self.feed_observers(publish);
         }
-        let is_retained = publish.message.meta.retain;
-        if is_retained && !self.retain(publish.vhost, &Message { trail: &[], ..publish.message }) {
+        // A repeat must not be refused here, where its session would forget the queues that have it. It had room the
+        // first time, and only a restart can have lost the value since.
+        let is_retained = publish.message.meta.retain && publish.once.is_none_or(|once| once.refusers.is_empty());
+        let had_room = || publish.once.is_some_and(|once| !once.landed.is_empty());
+        if is_retained && !self.retain(publish.vhost, &Message { trail: &[], ..publish.message }, had_room()) {
             self.local.count_drop(DropReason::NoRoom, publish.drop_site(topology));
             return Verdict { routed: true, refused: true, ticket: None };
         }

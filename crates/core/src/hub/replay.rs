@@ -44,16 +44,17 @@ pub(super) struct Replay {
 }
 
 impl Hub {
-    /// Stores or clears a retained message. False if there is no room for it.
-    pub(super) fn retain(&mut self, vhost: VhostId, message: &Message<'_>) -> bool {
-        if self.local.space == Space::Exhausted && !message.body.is_empty() {
+    /// Stores or clears a retained message. False if there is no room for it, and none has been promised.
+    pub(super) fn retain(&mut self, vhost: VhostId, message: &Message<'_>, had_room: bool) -> bool {
+        if self.local.space == Space::Exhausted && !message.body.is_empty() && !had_room {
             return false;
         }
         let mut translator = Translator::default();
         let (topic, node) = (translator.topic(message), &self.local.node);
         self.retained_count += 1;
         let stamp = Stamp { shard: self.local.shard, count: self.retained_count };
-        let Ok(old) = node.retained.write().set(vhost, topic, message, stamp, node.settings.memory_limit_bytes) else {
+        let limit_bytes = if had_room { usize::MAX } else { node.settings.memory_limit_bytes };
+        let Ok(old) = node.retained.write().set(vhost, topic, message, stamp, limit_bytes) else {
             return false;
         };
         let is_listed = old.is_some_and(|old| old.shard == stamp.shard && old.count > self.saved_retained_count);

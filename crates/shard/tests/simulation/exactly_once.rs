@@ -3,9 +3,9 @@
 use corelane_wire::mqtt::Version;
 
 use crate::net::Net;
-use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare, purge};
+use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare, purge, to_queue};
 use crate::net::mqtt::MqttClient;
-use crate::net::packet::{Packet, connect, pubcomp, publish, pubrec, pubrel};
+use crate::net::packet::{Packet, Publish, connect, pubcomp, publish, pubrec, pubrel};
 use crate::seeds::for_each_seed;
 
 /// M6.
@@ -233,4 +233,40 @@ fn the_id_of_a_refused_message_is_free_even_if_the_power_fails_at_once() {
         assert_eq!(device.received(), [pubrec(1)]);
         assert_eq!(operator.after([consume("roomy", false)]).bodies(), ["fills", "refused", "new"]);
     });
+}
+
+/// Sends a message from a kept MQTT 3 session. False if the router refuses it, by closing the connection.
+fn attempt(net: &Net, message: Publish) -> bool {
+    let device = net.connect(connect("device").version(Version::V311).kept());
+    device.send(message);
+    device.received() == [pubrec(1)]
+}
+
+/// One queue that is full and one that has room, and a client that can work on them.
+fn open_full_and_roomy_queues(net: &Net) -> AmqpClient {
+    let operator = open_small_queue(net, 0);
+    operator.publish(to_queue("small", "fills").persistent());
+    operator.after([declare("roomy", Arguments::default()), bind("roomy", "count")])
+}
+
+#[test]
+fn a_retained_retry_that_meets_a_full_disk_does_not_land_twice() {
+    for crashes in [false, true] {
+        let net = Net::with_shards(1);
+        open_full_and_roomy_queues(&net);
+        let message = publish("count", "17").qos2(1).retained();
+        assert!(!attempt(&net, message.clone()));
+        if crashes {
+            net.crash(1);
+        }
+        net.disk().fill_up();
+        net.advance(2000);
+        assert!(!attempt(&net, message.clone().dup()));
+        net.disk().set_capacity(None);
+        net.advance(2000);
+
+        let operator = net.amqp().after([purge("small")]);
+        assert!(attempt(&net, message.dup()));
+        assert_eq!(["small", "roomy"].map(|queue| operator.depth(queue)), [Some(1); 2]);
+    }
 }
