@@ -70,7 +70,8 @@ pub enum Part<'a> {
     /// The store ids of the queues on one shard that have a QoS 2 message from the session's client.
     Landed {
         packet_id: u16,
-        shard: u16,
+        /// Only tells apart the records of different shards and retries.
+        slot: u16,
     },
     /// An unfinished replay of retained messages: its QoS, its subscription id and the last topic that it has passed.
     Replay {
@@ -90,7 +91,7 @@ impl<'a> Key<'a> {
 
     /// What the keys of every shard's record of one QoS 2 message start with.
     pub fn prefix_of_landed(store_id: u64, packet_id: u16) -> Vec<u8> {
-        Self::Owned { store_id, part: Part::Landed { packet_id, shard: 0 } }.without_last_byte()
+        Self::Owned { store_id, part: Part::Landed { packet_id, slot: 0 } }.without_last_byte()
     }
 
     /// What the keys of a virtual host and of its definitions and retained messages start with.

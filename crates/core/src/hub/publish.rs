@@ -261,9 +261,11 @@ impl Hub {
                 self.place_in(&mut placing, &target, more_ids, outlets);
             }
         }
-        if let Some(&Once { store_id, packet_id, ref landed, .. }) = once {
+        if let Some(&Once { store_id, packet_id, ref landed, ref refusers }) = once {
             self.placing.landed.extend(landed);
-            let part = Part::Landed { packet_id, shard: self.local.shard.0 };
+            // A retry must not overwrite an earlier record. Each one that lands somewhere leaves fewer refusers.
+            let round = (refusers.len() as u16).wrapping_mul(self.local.node.settings.shards);
+            let part = Part::Landed { packet_id, slot: round.wrapping_add(self.local.shard.0) };
             self.local.journal.put(&Key::Owned { store_id, part }, &self.placing.landed);
             self.placing.landed.clear();
         }

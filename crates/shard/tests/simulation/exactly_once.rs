@@ -3,7 +3,7 @@
 use corelane_wire::mqtt::Version;
 
 use crate::net::Net;
-use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare, purge, to_queue};
+use crate::net::amqp::{AmqpClient, Arguments, Incoming, ack, bind, consume, declare, purge, to_queue, unbind};
 use crate::net::mqtt::MqttClient;
 use crate::net::packet::{Packet, Publish, connect, pubcomp, publish, pubrec, pubrel};
 use crate::seeds::for_each_seed;
@@ -269,4 +269,18 @@ fn a_retained_retry_that_meets_a_full_disk_does_not_land_twice() {
         assert!(attempt(&net, message.dup()));
         assert_eq!(["small", "roomy"].map(|queue| operator.depth(queue)), [Some(1); 2]);
     }
+}
+
+#[test]
+fn a_queue_that_was_unbound_during_a_retry_does_not_get_the_message_again() {
+    let net = Net::with_shards(1);
+    let (operator, message) = (open_full_and_roomy_queues(&net), publish("count", "17").qos2(1));
+    assert!(!attempt(&net, message.clone()));
+    let operator = operator.after([unbind("roomy", "count")]);
+    assert!(!attempt(&net, message.clone().dup()));
+    operator.after([bind("roomy", "count"), purge("small")]);
+    net.crash(1);
+
+    assert!(attempt(&net, message.dup()));
+    assert_eq!(["small", "roomy"].map(|queue| net.amqp().depth(queue)), [Some(1); 2]);
 }
