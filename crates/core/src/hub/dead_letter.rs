@@ -24,6 +24,13 @@ pub(crate) struct DeadLetter {
     pub stored: Stored,
 }
 
+/// A stored dead letter that waits for its destinations' answers.
+pub(super) struct Burial {
+    place: (LogId, u64),
+    /// `Hub::refusals_for_room` when it was sent.
+    refusals: u64,
+}
+
 impl Hub {
     /// A disk with no room would refuse them, so they wait for as long as memory allows.
     pub(super) fn has_due_dead_letters(&self) -> bool {
@@ -36,12 +43,13 @@ impl Hub {
         if !self.has_due_dead_letters() {
             return;
         }
+        let refusals = self.refusals_for_room();
         for _ in 0..self.local.dead_letters.len() {
             let Some(letter) = self.local.dead_letters.pop_front() else { break };
             let mut verdict = self.send_dead_letter(&letter, topology, outlets);
             if let Some(place) = letter.place {
                 verdict.ticket = verdict.ticket.or_else(|| Some(self.local.barrier()));
-                self.buried.push(place, verdict);
+                self.buried.push(Burial { place, refusals }, verdict);
             }
             self.local.pool.release(letter.stored);
         }
@@ -73,10 +81,15 @@ impl Hub {
         verdict
     }
 
+    /// On all shards. They hear of a full disk at different times, so this shard's own view cannot explain a refusal.
+    fn refusals_for_room(&self) -> u64 {
+        self.local.node.total(|stats| stats.drops(DropReason::NoRoom))
+    }
+
     pub(super) fn forget_buried(&mut self) {
-        while let Some(((log, seq), verdict)) = self.buried.pop(&self.local) {
+        while let Some((Burial { place: (log, seq), refusals }, verdict)) = self.buried.pop(&self.local) {
             // One that a full disk has refused stays at its source, and dies again after the next start.
-            if !verdict.refused || self.local.space < Space::Full {
+            if !verdict.refused || self.refusals_for_room() == refusals {
                 self.local.journal.settle(log, seq..seq + 1);
             }
         }

@@ -12,7 +12,7 @@ mod space;
 
 use std::sync::Arc;
 
-use corelane_store::{Batch, LogId};
+use corelane_store::Batch;
 use slotmap::{KeyData, SlotMap};
 
 use crate::access::PasswordCheck;
@@ -52,7 +52,7 @@ pub struct Hub {
     placing: publish::Placing,
     undertaker: Undertaker,
     /// Dead letters that may be forgotten at their source once their destinations have them.
-    buried: Receipts<(LogId, u64)>,
+    buried: Receipts<dead_letter::Burial>,
     replays: Vec<replay::Replay>,
     taps: Vec<TapFeed>,
     censuses: Vec<CensusFeed>,

@@ -6,7 +6,7 @@ use corelane_store::{Options, Space};
 
 use crate::net::Net;
 use crate::net::amqp::{
-    AmqpClient, Arguments, Incoming, ack, bind, consume, declare, prefetch, purge, select_confirms, to_queue,
+    AmqpClient, Arguments, Incoming, ack, bind, consume, declare, nack, prefetch, purge, select_confirms, to_queue,
 };
 use crate::net::packet::{Packet, connect, puback, publish};
 use crate::seeds::for_each_seed;
@@ -211,6 +211,30 @@ fn a_dead_letter_is_not_lost_while_the_disk_is_full() {
     net.advance(2000);
 
     assert_eq!(net.amqp().after([consume("small", false)]).bodies(), ["0", "1", "2"]);
+}
+
+/// D5.
+#[test]
+fn a_dead_letter_is_not_lost_when_its_destination_is_the_first_to_hear_of_a_full_disk() {
+    for_each_seed(30, |seed| {
+        let net = Net::seeded(seed, 2);
+        net.amqp_on(1).after([declare("dead", Arguments::default())]);
+        let worker = net.amqp_on(0).after([declare("jobs", Arguments::default().dead_letters_to("dead"))]);
+        (0..20).for_each(|job| worker.publish(to_queue("jobs", job).persistent()));
+        let worker = worker.after([consume("jobs", false)]);
+        net.disk().fill_up();
+        net.tick(2000);
+        for tag in 1..=20 {
+            net.stir(6);
+            worker.send(nack(tag, false));
+        }
+        net.settle();
+        net.disk().set_capacity(None);
+        net.advance(2000);
+        net.crash(2);
+
+        assert_eq!(["jobs", "dead"].map(|queue| net.amqp().depth(queue).unwrap()).iter().sum::<u32>(), 20);
+    });
 }
 
 /// O3.
