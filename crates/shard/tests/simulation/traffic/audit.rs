@@ -5,14 +5,13 @@ use corelane_core::report::QueueReport;
 use corelane_store::Space;
 
 use super::Cast;
-use super::publishers::MOST_PADDING;
 use super::scene::Scene;
 use crate::net::packet::disconnect;
 
 /// What one read of the disk may bring into memory, with the overhead of its messages.
 const PAGE_BYTES: u64 = 512 << 10;
-/// The queue itself, and the overhead of one message.
-const OVERHEAD_BYTES: u64 = 2000;
+/// The queue itself, and what a message's buffer may have to spare.
+const OVERHEAD_BYTES: u64 = 10_000;
 
 fn queues(scene: &Scene) -> Vec<QueueReport> {
     let reports = |router: &mut crate::net::Router| {
@@ -25,6 +24,7 @@ fn queues(scene: &Scene) -> Vec<QueueReport> {
 /// that the router found on the disk, may take the whole budget and a page.
 pub fn check_memory(scene: &mut Scene) {
     let budget_bytes = scene.net.with_router(|router| router.node.settings.message_budget_bytes()) as u64;
+    let message_bytes = scene.ledger.most_padding() as u64 + OVERHEAD_BYTES;
     for QueueReport { name, load, traffic, consumers, spec, .. } in queues(scene) {
         let is_paged = load.ready_bytes > load.memory_bytes;
         let is_unread = scene.runs.len() == 1
@@ -36,7 +36,7 @@ pub fn check_memory(scene: &mut Scene) {
         let share_bytes = if is_unread { budget_bytes / 4 } else { budget_bytes + PAGE_BYTES };
         scene.ledger.tally.note_if(is_paged, "paged backlog");
         scene.ledger.tally.note_if(is_paged && is_unread, "unread backlog at its memory bound");
-        scene.ledger.expect(load.memory_bytes <= share_bytes + MOST_PADDING as u64 + OVERHEAD_BYTES, || {
+        scene.ledger.expect(load.memory_bytes <= share_bytes + message_bytes, || {
             format!("{} has {load:?} under a budget of {budget_bytes}", String::from_utf8_lossy(&name))
         });
     }
@@ -59,7 +59,8 @@ pub fn check_rest(scene: &mut Scene, cast: &Cast) {
         scene.net.with_router(|router| router.shards.iter().map(|shard| shard.hub().message_bytes()).sum());
     scene.ledger.expect(bytes == 0, || format!("no message is left, and they take {bytes} bytes"));
     let space = scene.net.space();
-    scene.ledger.expect(space == Space::Ample, || format!("no message is left, and the disk is {space:?}"));
+    let files = scene.net.disk().files();
+    scene.ledger.expect(space == Space::Ample, || format!("no message is left, and {files:?} make the disk {space:?}"));
 }
 
 pub fn check_losses(scene: &mut Scene) {

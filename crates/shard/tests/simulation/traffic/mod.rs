@@ -27,13 +27,13 @@ const TOPICS: usize = 3;
 const ROUNDS: usize = 800;
 /// Longer than the router waits for a closing connection, or to look at its disk again.
 const PATIENCE_MS: Millis = 6000;
-const MOST_CALM_ROUNDS: usize = 20_000;
+const MOST_CALM_ROUNDS: usize = 5000;
 
 /// D1, D5 and M10 are among them.
 #[test]
 fn mixed_traffic_keeps_the_promises() {
     let mut tally = Tally::default();
-    for_each_seed(120, |seed| {
+    for_each_seed(150, |seed| {
         let scene = run(seed, Syncs::Honoured);
         tally.add(&scene.ledger.tally);
         assert!(scene.ledger.breaches.is_empty(), "{}", scene.ledger.breaches.join("\n"));

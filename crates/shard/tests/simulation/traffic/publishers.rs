@@ -12,13 +12,12 @@ use crate::net::amqp::{AmqpClient, Incoming, select_confirms, to_topic};
 use crate::net::mqtt::MqttClient;
 use crate::net::packet::{Connect, Packet, Publish, publish, pubrel};
 
-pub const MOST_PADDING: usize = 70_000;
 const WINDOW: usize = 24;
 const QUOTA_EXCEEDED: u8 = 0x97;
 
 fn pick_message(stream: usize, qos: u8, scene: &mut Scene) -> Message {
     let most_padding = match scene.rng.u32(..200) {
-        0 => MOST_PADDING,
+        0 => 70_000,
         1..10 => 9000,
         _ => 200,
     };

@@ -98,8 +98,10 @@ impl Ledger {
             (QueueGone, Kind::Group) => !sink.history.must_route(message.topic, &(span.start..OPEN)),
             (QueueGone, _) => sink.history.may_have_done(Request::Delete, span.start),
             (Purged, _) => sink.history.may_have_done(Request::Purge, span.start),
+            // A dead letter that the disk refuses is counted then, and is kept only in the store of its queue.
             (NoRoom, _) => {
-                self.may_lack_disk && (is_unanswerable || (rules.has_dead_letters && !self.is_stored(sink, id)))
+                let is_kept = self.is_stored(sink, id) && !self.is_excused(sink, id, QueueGone);
+                self.may_lack_disk && (is_unanswerable || (rules.has_dead_letters && !is_kept))
             }
             (QueueFull, _) if rules.limit == Some(Limit::RejectPublish) => is_unanswerable,
             _ if rules.has_dead_letters => false,

@@ -165,6 +165,10 @@ impl Ledger {
         format!("{id}:{}", char::from(b'a' + (id % 26) as u8).to_string().repeat(self.entries[id].message.padding))
     }
 
+    pub fn most_padding(&self) -> usize {
+        self.entries.iter().map(|entry| entry.message.padding).max().unwrap_or(0)
+    }
+
     pub fn note_resent(&mut self, id: MessageId, can_be_told_no: bool) {
         self.tick(format_args!("message {id} is sent again"));
         self.tally.note_many("resent at QoS 2", 1);
