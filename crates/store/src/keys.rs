@@ -137,14 +137,14 @@ impl Keys {
     pub fn step<D: Disk>(&mut self, volume: &mut Volume<D>, step_bytes: usize) -> Result<bool, Error> {
         let mut merge = match self.merge.take() {
             Some(merge) => merge,
-            None => match self.first_run_to_merge(volume.room_bytes()) {
+            None => match self.first_run_to_merge(merge_room_bytes(volume)) {
                 Some(first_run) => Merge::start(volume, &self.runs, first_run)?,
                 None => return Ok(false),
             },
         };
         if merge.advance(volume, step_bytes)? {
             let output_bytes = 2 * merge.output.run.len;
-            if output_bytes <= volume.room_bytes() {
+            if output_bytes <= merge_room_bytes(volume) {
                 self.merge = Some(merge);
             } else {
                 self.obsolete_bytes += output_bytes;
@@ -213,6 +213,13 @@ impl Merge {
         }
         Ok(true)
     }
+}
+
+/// Once a burst has used up the reserve under the limit, a merge may borrow from the file system. Keys go on changing
+/// then, and without merges their runs would pile up and keep the store full for good.
+fn merge_room_bytes<D: Disk>(volume: &Volume<D>) -> u64 {
+    let (room_bytes, usage) = (volume.room_bytes(), volume.usage());
+    if room_bytes < usage.reserve_bytes / 2 { room_bytes.max(usage.free_bytes) } else { room_bytes }
 }
 
 fn remove_prefix<V>(map: &mut BTreeMap<Vec<u8>, V>, prefix: &[u8]) -> impl Iterator<Item = (Vec<u8>, V)> {

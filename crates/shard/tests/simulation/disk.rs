@@ -186,6 +186,24 @@ fn a_restart_at_the_disk_limit_keeps_all_that_was_confirmed() {
 
 /// D5.
 #[test]
+fn clients_that_reconnect_while_the_disk_is_over_its_limit_do_not_keep_it_full() {
+    let net = Net::new(1, Settings::default(), Options { disk_limit_bytes: Some(300 << 10), ..Options::tiny() });
+    let operator = net.amqp().after([declare("large", Arguments::default())]);
+    net.amqp().publish(to_queue("large", "x".repeat(400 << 10)).persistent());
+    net.settle();
+    assert_eq!(net.space(), Space::Exhausted);
+    for visit in 0..1000 {
+        net.connect(connect(&format!("{:0500}", visit % 20)).kept()).disconnect();
+    }
+
+    operator.after([purge("large")]);
+    net.advance(3000);
+
+    assert_eq!(net.space(), Space::Ample, "{:?}", net.disk().files());
+}
+
+/// D5.
+#[test]
 fn a_group_is_drained_at_qos_2_while_the_disk_is_full() {
     let net = with_small_disk();
     net.connect(connect("member").kept()).subscribed("$share/workers/jobs", 2).disconnect();
