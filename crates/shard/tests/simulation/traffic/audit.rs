@@ -1,7 +1,7 @@
 //! The checks that look inside the router: its memory, its counters, and what it holds when all is over.
 
-use corelane_core::DropReason;
 use corelane_core::report::QueueReport;
+use corelane_core::{DropReason, QueueId};
 use corelane_store::Space;
 
 use super::Cast;
@@ -10,8 +10,8 @@ use crate::net::packet::disconnect;
 
 /// What one read of the disk may bring into memory, with the overhead of its messages.
 const PAGE_BYTES: u64 = 512 << 10;
-/// The queue itself, and what a message's buffer may have to spare.
-const OVERHEAD_BYTES: u64 = 10_000;
+/// The queue itself, which its report includes.
+const OVERHEAD_BYTES: u64 = 1000;
 
 fn queues(scene: &Scene) -> Vec<QueueReport> {
     let reports = |router: &mut crate::net::Router| {
@@ -20,25 +20,40 @@ fn queues(scene: &Scene) -> Vec<QueueReport> {
     scene.net.with_router(reports)
 }
 
-/// A backlog that nobody has read takes a quarter of its shard's budget, and one message more. One that is read, or
-/// that the router found on the disk, may take the whole budget and a page.
-pub fn check_memory(scene: &mut Scene) {
-    let budget_bytes = scene.net.with_router(|router| router.node.settings.message_budget_bytes()) as u64;
-    let message_bytes = scene.ledger.most_padding() as u64 + OVERHEAD_BYTES;
-    for QueueReport { name, load, traffic, consumers, spec, .. } in queues(scene) {
-        let is_paged = load.ready_bytes > load.memory_bytes;
-        let is_unread = scene.runs.len() == 1
-            && consumers == 0
-            && traffic.delivered == 0
-            && spec.rules.max_length.is_none()
-            && spec.rules.message_ttl_ms.is_none()
-            && scene.ledger.sinks.iter().any(|sink| *sink.name.as_bytes() == *name && sink.attended_at.is_none());
-        let share_bytes = if is_unread { budget_bytes / 4 } else { budget_bytes + PAGE_BYTES };
-        scene.ledger.tally.note_if(is_paged, "paged backlog");
-        scene.ledger.tally.note_if(is_paged && is_unread, "unread backlog at its memory bound");
-        scene.ledger.expect(load.memory_bytes <= share_bytes + message_bytes, || {
-            format!("{} has {load:?} under a budget of {budget_bytes}", String::from_utf8_lossy(&name))
-        });
+/// Watches the memory of each backlog.
+#[derive(Default)]
+pub struct Gauge {
+    /// The starts and the purged messages so far. Either lets a backlog begin anew.
+    epoch: (usize, u64),
+    /// The backlogs that were over the budget at the last look, with their memory.
+    over_budget: Vec<(QueueId, u64)>,
+}
+
+impl Gauge {
+    /// A backlog goes over its shard's budget by a page and a message at most. If it never needs another head, it
+    /// then does not grow at all.
+    pub fn check(&mut self, scene: &mut Scene) {
+        let budget_bytes = scene.net.with_router(|router| router.node.settings.message_budget_bytes()) as u64;
+        let most_bytes = budget_bytes + OVERHEAD_BYTES + PAGE_BYTES + scene.ledger.most_padding() as u64;
+        let before = std::mem::replace(
+            self,
+            Self { epoch: (scene.runs.len(), scene.drops(DropReason::Purged)), over_budget: Vec::new() },
+        );
+        for QueueReport { id, name, load, traffic, spec, .. } in queues(scene) {
+            let rules = &spec.rules;
+            let has_limit = rules.max_length.or(rules.max_bytes).or(rules.message_ttl_ms).is_some();
+            let keeps_head =
+                before.epoch == self.epoch && traffic.delivered == 0 && !has_limit && rules.max_priority == 0;
+            let ceiling =
+                before.over_budget.iter().find(|&&(other, _)| keeps_head && other == id).map(|&(_, bytes)| bytes);
+            scene.ledger.tally.note_if(load.ready_bytes > load.memory_bytes, "paged backlog");
+            scene.ledger.tally.note_if(ceiling.is_some(), "unread backlog at its memory bound");
+            scene.ledger.expect(load.memory_bytes <= ceiling.unwrap_or(most_bytes), || {
+                format!("{} has grown to {load:?} under a budget of {budget_bytes}", String::from_utf8_lossy(&name))
+            });
+            self.over_budget
+                .extend((load.memory_bytes > budget_bytes + OVERHEAD_BYTES).then_some((id, load.memory_bytes)));
+        }
     }
 }
 

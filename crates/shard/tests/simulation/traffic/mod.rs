@@ -70,7 +70,7 @@ fn run(seed: u64, syncs: Syncs) -> Scene {
     let (net, mut cast) = (scene.net.clone(), cast(&mut scene));
     net.disk().ignore_syncs(syncs == Syncs::Ignored);
 
-    let most_steps = scene.pick([4, 15, 60]);
+    let (most_steps, mut gauge) = (scene.pick([4, 15, 60]), audit::Gauge::default());
     for round in 0..ROUNDS {
         let actor = scene.rng.usize(..cast.len());
         cast[actor].act(&mut scene);
@@ -78,7 +78,7 @@ fn run(seed: u64, syncs: Syncs) -> Scene {
         net.tick(scene.rng.u64(..4));
         weather.strike(&mut scene, &mut cast);
         if round % 8 == 0 {
-            audit::check_memory(&mut scene);
+            gauge.check(&mut scene);
         }
     }
 
