@@ -10,7 +10,7 @@ use crate::log_file::Tally;
 const MAX_RANGES: usize = 8;
 
 /// Consecutive entries of one log, in one block of one file.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub log: LogId,
     pub first: u64,

@@ -98,7 +98,7 @@ impl<D: Disk> Store<D> {
         outcome.map(|()| loss)
     }
 
-    /// Takes untouched extents from the directories, and reads only those that are partly settled.
+    /// Takes untouched extents from the directories, and reads only the others.
     fn count_logs(&mut self) -> Result<Vec<LogState>, Error> {
         let mut logs: Vec<LogState> = Vec::new();
         for (_, extent) in self.archive.index.live_from_position(0) {
@@ -113,18 +113,19 @@ impl<D: Disk> Store<D> {
             }
         };
         let index = &self.archive.index;
-        let mut partly_settled = BTreeSet::new();
+        let mut uncounted: BTreeSet<_> = index.live_from_position(0).map(|(at, _)| at).collect();
         for (&number, file) in &index.files {
             read_directory(&mut self.volume, number, file.directory_at.unwrap_or(0), |row| {
-                let is_row =
-                    |at: &usize| (index.extent(*at).file, index.extent(*at).offset) == (number, row.extent.offset);
-                match index.find(row.extent.log, row.extent.last).filter(is_row) {
-                    Some(_) if index.settled(&row.extent).is_empty() => add(row.extent.log, row.durable),
-                    position => partly_settled.extend(position),
+                if let Some(at) = index.find(row.extent.log, row.extent.last)
+                    && index.extent(at) == row.extent
+                    && index.settled(&row.extent).is_empty()
+                    && uncounted.remove(&at)
+                {
+                    add(row.extent.log, row.durable);
                 }
             })?;
         }
-        for at in partly_settled {
+        for at in uncounted {
             add(self.archive.index.extent(at).log, self.archive.audit(&mut self.volume, at)?);
         }
         logs.retain(|state| state.count > 0);

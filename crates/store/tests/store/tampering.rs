@@ -28,15 +28,29 @@ fn nonsense_behind_a_good_checksum_leaves_a_store_that_works() {
     }
 }
 
+#[test]
+fn without_a_manifest_a_log_is_counted_even_if_its_directory_leaves_it_out() {
+    // Loses the manifests, the journal and one file of logs, and blanks the end of the other.
+    let (disk, names) = (&STORE_DISK.0, editable_names(&STORE_DISK.0));
+    let place = |start| names.iter().position(|name| name.starts_with(start)).unwrap();
+    let (logs, directory_end) = (place("logs"), disk.contents(&names[place("logs")]).len() as u16);
+    let losses = [place("manifest"), place("journal"), logs + 1].map(|file| [file as u8, 0, 0, 0, 0]);
+    let [high, low] = (directory_end - 20).to_be_bytes();
+    check_store(&[losses.as_flattened(), &[logs as u8, 2, high, low, 20]].concat(), true);
+}
+
+/// Without its format file a directory may rightly be refused.
+fn editable_names(disk: &FakeDisk) -> Vec<String> {
+    disk.files().into_iter().map(|(name, _)| name).filter(|name| name != "format" && name != "reserve").collect()
+}
+
 /// A copy of the disk with edits. Each is a file, a kind of edit, an offset of two bytes, and a byte to use.
 pub fn damaged(whole: &FakeDisk, edits: &[u8], is_repaired: bool) -> FakeDisk {
     let disk = whole.fork();
-    let names: Vec<_> = whole.files().into_iter().map(|(name, _)| name).collect();
-    // Without its format file a directory may rightly be refused.
-    let names: Vec<_> = names.iter().filter(|name| !["format", "reserve"].contains(&name.as_str())).collect();
+    let names = editable_names(whole);
     let mut files = BTreeMap::new();
     for &[file, kind, high, low, byte] in edits.as_chunks::<EDIT_BYTES>().0.iter().take(MOST_EDITS) {
-        let name = names[usize::from(file) % names.len()];
+        let name = &names[usize::from(file) % names.len()];
         let twin = name.strip_suffix(".a").map(|stem| format!("{stem}.b"));
         for name in [name.clone()].into_iter().chain(twin) {
             let bytes = files.entry(name).or_insert_with_key(|name| Some(whole.contents(name)));
@@ -131,6 +145,14 @@ fn used_store() -> FakeDisk {
 
 fn open_and_read(disk: &FakeDisk) -> (Store<FakeDisk>, Contents) {
     let (mut store, recovered) = Store::open(disk.clone(), Options::tiny()).unwrap();
+    // A log that is not listed may start again from any seq.
+    for log in (0..LOGS).map(LogId).filter(|log| recovered.logs.iter().all(|state| state.log != *log)) {
+        commit(&mut store, |batch| {
+            batch.append(&[], 0);
+            batch.place(log, 0, &[], false);
+            batch.drop_log(log);
+        });
+    }
     let mut contents = Contents { keys: recovered.entries, ..Contents::default() };
     for state in recovered.logs {
         let batch = commit(&mut store, |batch| batch.read(state.log, 0, usize::MAX, 0));
