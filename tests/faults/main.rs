@@ -9,6 +9,7 @@ mod configuration;
 mod disk;
 mod drivers;
 mod format_1;
+mod nonsense;
 mod overload;
 mod process;
 mod queues;

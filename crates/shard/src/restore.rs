@@ -17,6 +17,10 @@ use crate::control::is_durable;
 use crate::world::World;
 use crate::{Control, Mail, Mailbag, Shard};
 
+/// Each shares 64 bits with a priority, and a seq needs room to grow. A higher one is damage.
+const STORE_ID_LIMIT: u64 = 1 << 56;
+const SEQ_LIMIT: u64 = 1 << 55;
+
 /// A queue or a session that is back.
 struct Owner {
     queue: QueueId,
@@ -134,13 +138,18 @@ fn highest_store_id(entries: &BTreeMap<Vec<u8>, Vec<u8>>, logs: &[LogState]) -> 
         Key::Owned { store_id, .. } => Some(store_id),
         _ => None,
     });
-    of_entries.chain(logs.iter().map(|state| keys::log_owner(state.log).0)).max().unwrap_or(0)
+    of_entries
+        .filter(|id| *id < STORE_ID_LIMIT)
+        .chain(logs.iter().map(|state| keys::log_owner(state.log).0))
+        .max()
+        .unwrap_or(0)
 }
 
 impl Restoration {
     /// `None` if the entry is of no use. Keys sort so that what an entry needs has come before it.
     fn restore_entry(&mut self, key: Key<'_>, value: &[u8], node: &Node) -> Option<()> {
         let topology = &mut self.topology;
+        let is_free = |store_id| store_id < STORE_ID_LIMIT && !self.owners.contains_key(&store_id);
         match key {
             Key::Founded => topology.revise(&Revision::Doubt(keys::decode(value)?)),
             Key::Memo { name } => topology.revise(&Revision::Memo(name.into(), Some(keys::decode(value)?))),
@@ -157,6 +166,7 @@ impl Restoration {
             Key::Queue { vhost, name } => {
                 let (vhost, (store_id, spec)) =
                     (topology.find_vhost(vhost.as_bytes())?, keys::decode::<(u64, Arc<QueueSpec>)>(value)?);
+                (is_free(store_id) && spec.kind != QueueKind::Session).then_some(())?;
                 let hub = &mut self.worlds[self.owners.len() % usize::from(node.settings.shards)].hub;
                 let id = hub.restore_queue(vhost, name.into(), spec.clone(), store_id);
                 if spec.kind == QueueKind::Group {
@@ -180,6 +190,7 @@ impl Restoration {
                 );
             }
             Key::Owned { store_id, part: Part::Session } => {
+                is_free(store_id).then_some(())?;
                 let world = &mut self.worlds[home_of_stored_session(value, topology, node)?.index()];
                 let (index, queue) = world.with_mqtt(topology, |mqtt, cx| mqtt.restore_session(store_id, value, cx))?;
                 self.owners
@@ -202,12 +213,15 @@ impl Restoration {
     fn restore_backlogs(&mut self, mut logs_by_owner: BTreeMap<u64, Vec<LogState>>) {
         for (store_id, owner) in &mut self.owners {
             for state in logs_by_owner.remove(store_id).into_iter().flatten() {
-                if let Some(level) = owner.levels.get_mut(usize::from(keys::log_owner(state.log).1)) {
+                if state.next_seq >= SEQ_LIMIT {
+                    tracing::error!("discarding {} stored messages whose numbers are damaged", state.count);
+                    self.sweep.drop_log(state.log);
+                } else if let Some(level) = owner.levels.get_mut(usize::from(keys::log_owner(state.log).1)) {
                     (level.count, level.body_bytes, level.next_seq) = (state.count, state.weight, state.next_seq);
                 }
             }
             // The router stopped in the middle of delivering, so any message may have been delivered.
-            for level in owner.levels.iter_mut().filter(|level| level.delivered_before == u64::MAX) {
+            for level in owner.levels.iter_mut().filter(|level| level.delivered_before >= SEQ_LIMIT) {
                 level.delivered_before = level.next_seq.max(1);
             }
             self.worlds[owner.queue.shard.index()].hub.restore_backlog(owner.queue, &owner.levels);

@@ -52,6 +52,15 @@ impl Amount {
         self.count -= other.count;
         self.bytes -= other.bytes;
     }
+
+    /// Takes away what it can of one message, and adds the rest to `total`.
+    #[inline]
+    fn subtract_or_raise(&mut self, bytes: u64, total: &mut Self) {
+        let taken = Self { count: self.count.min(1), bytes: self.bytes.min(bytes) };
+        self.subtract(taken);
+        total.count += 1 - taken.count;
+        total.bytes += bytes - taken.bytes;
+    }
 }
 
 /// One priority of a queue, as the store had it at start-up.
@@ -347,11 +356,11 @@ impl Backlog {
             paged.from_seq = entry.seq + 1;
             let Some(message) = Message::from_record(entry.note, entry.record) else { continue };
             let (body_bytes, stored) = (message.body.len() as u32, local.pool.keep_loaded(&message));
-            let amount = Amount { count: 1, bytes: body_bytes.into() };
-            paged.amount.subtract(amount);
+            // The sums that the store gave at the start may be too low, if they were damaged behind their checksum.
+            paged.amount.subtract_or_raise(body_bytes.into(), &mut contents.ready);
             // A page also shows what its own batch added after the read.
             if entry.seq < asked_before {
-                missing.subtract(amount);
+                missing.subtract_or_raise(body_bytes.into(), &mut Amount::default());
             }
             contents.memory_bytes += stored.footprint();
             let (id, deliveries) = (DeliveryId::new(index, entry.seq), (entry.seq < paged.delivered_before).into());
