@@ -63,14 +63,14 @@ impl Hub {
         let (mut undertaker, original) = (std::mem::take(&mut self.undertaker), letter.stored.message());
         let dead = undertaker.lay_out(&original, &death, node.settings.mqtt_exchange.as_bytes());
         let publish = Publish { more_keys: &dead.more_keys, ..Publish::new(letter.vhost, dead.message) };
-        if self.router.route(vhost, &publish).is_err() {
+        if self.search.route(vhost, &publish).is_err() {
             self.local.count_drop(DropReason::Unrouted, publish.drop_site(topology));
         } else {
-            let before = self.router.targets.len();
+            let before = self.search.targets.len();
             for cycle in dead.cycle_queues().filter_map(|name| vhost.queue(name)) {
-                self.router.targets.retain(|target| target.queue != cycle.id);
+                self.search.targets.retain(|target| target.queue != cycle.id);
             }
-            let skipped = before - self.router.targets.len();
+            let skipped = before - self.search.targets.len();
             self.local.count_drops(DropReason::DeadLetterCycle, skipped as u64, publish.drop_site(topology));
             if skipped == 0 || skipped < before {
                 verdict = self.send_to_routed(&publish, topology, outlets);

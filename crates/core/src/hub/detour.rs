@@ -44,8 +44,8 @@ impl Hub {
         topology: &Topology,
         outlets: &mut Outlets<'_>,
     ) -> Verdict {
-        self.router.targets.clear();
-        self.router.targets.push(Target { queue, terms: Terms::UNCHANGED });
+        self.search.targets.clear();
+        self.search.targets.push(Target { queue, terms: Terms::UNCHANGED });
         let publish = Publish { mandatory: true, ..*publish };
         let verdict = self.send_to_targets(&publish, false, topology, outlets);
         Verdict { refused: verdict.refused || !verdict.routed, ..verdict }

@@ -29,7 +29,7 @@ use crate::queue::Queue;
 use crate::tap::TapFeed;
 use crate::tickets::Receipts;
 use crate::topics::CensusFeed;
-use crate::topology::{Router, Topology};
+use crate::topology::{TargetSearch, Topology};
 
 pub(crate) use dead_letter::DeadLetter;
 pub use detour::{Detours, ROUTE_QUEUE_PREFIX, Site, is_route_queue};
@@ -48,7 +48,7 @@ pub struct Hub {
     attachments: SlotMap<ConsumerKey, relay::Attachment>,
     /// Those of them that have room again, or have taken deliveries, and whose queue is on another shard.
     stirred_relays: Vec<ConsumerKey>,
-    router: Router,
+    search: TargetSearch,
     placing: publish::Placing,
     undertaker: Undertaker,
     /// Dead letters that may be forgotten at their source once their destinations have them.
@@ -80,7 +80,7 @@ impl Hub {
             queues: SlotMap::default(),
             attachments: SlotMap::default(),
             stirred_relays: Vec::new(),
-            router: Router::default(),
+            search: TargetSearch::default(),
             placing: publish::Placing::default(),
             undertaker: Undertaker::default(),
             buried: Receipts::default(),

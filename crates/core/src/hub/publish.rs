@@ -103,7 +103,7 @@ impl Hub {
             self.local.count_drop(DropReason::RouteLoop, publish.drop_site(topology));
             return Ok(Verdict { routed: true, ..Verdict::default() });
         }
-        self.router.route(topology.vhost(publish.vhost), publish)?;
+        self.search.route(topology.vhost(publish.vhost), publish)?;
         Ok(self.send_to_routed(publish, topology, outlets))
     }
 
@@ -112,7 +112,7 @@ impl Hub {
     pub fn announce(&mut self, publish: &Publish<'_>, topology: &Topology, outlets: &mut Outlets<'_>) {
         let mut publish = Publish { ..*publish };
         publish.message.meta.retain = true;
-        self.router.route_to_subscribers(topology.vhost(publish.vhost), &publish);
+        self.search.route_to_subscribers(topology.vhost(publish.vhost), &publish);
         self.send_to_routed(&publish, topology, outlets);
     }
 
@@ -132,7 +132,7 @@ impl Hub {
         self.settle(delivery.queue, delivery.id, Settlement::Ack);
     }
 
-    /// Takes a message to the targets that the router has found.
+    /// Takes a message to the targets that the search has found.
     #[inline]
     pub(super) fn send_to_routed(
         &mut self,
@@ -152,9 +152,9 @@ impl Hub {
             self.local.count_drop(DropReason::NoRoom, publish.drop_site(topology));
             return Verdict { routed: true, refused: true, ticket: None };
         }
-        if self.router.illegal_matches > 0 {
-            self.local.count_drops(DropReason::IllegalTopic, self.router.illegal_matches, publish.drop_site(topology));
-        } else if self.router.targets.is_empty() {
+        if self.search.illegal_matches > 0 {
+            self.local.count_drops(DropReason::IllegalTopic, self.search.illegal_matches, publish.drop_site(topology));
+        } else if self.search.targets.is_empty() {
             self.local.count_drop(DropReason::Unrouted, publish.drop_site(topology));
         }
         self.send_to_targets(publish, is_retained, topology, outlets)
@@ -171,21 +171,21 @@ impl Hub {
         let (shared, sharing);
         let mut publish = publish;
         let Message { body, shared: own_buffer, .. } = publish.message;
-        if body.len() >= SHARED_BODY_BYTES && own_buffer.is_none() && self.router.targets.len() > 1 {
+        if body.len() >= SHARED_BODY_BYTES && own_buffer.is_none() && self.search.targets.len() > 1 {
             shared = Bytes::copy_from_slice(body);
             sharing =
                 Publish { message: Message { body: &shared, shared: Some(&shared), ..publish.message }, ..*publish };
             publish = &sharing;
         }
         let writes = self.local.journal.writes;
-        let mut targets = std::mem::take(&mut self.router.targets);
+        let mut targets = std::mem::take(&mut self.search.targets);
         let mut verdict = if targets.iter().all(|target| target.queue.shard == self.local.shard) {
             let sender = Sender { ticket: None, publisher: publish.publisher, mandatory: publish.mandatory };
             self.place(&publish.message, &targets, sender, publish.once, outlets)
         } else {
             self.spread(publish, &mut targets, outlets)
         };
-        self.router.targets = targets;
+        self.search.targets = targets;
 
         if self.local.journal.writes != writes || is_retained {
             verdict.ticket = verdict.ticket.or(publish.ticket).or_else(|| Some(self.local.barrier()));

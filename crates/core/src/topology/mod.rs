@@ -22,7 +22,7 @@ use crate::definition::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueK
 use crate::ids::{Name, QueueId, QueueKey, RouteId, ShardId};
 use crate::policy::Policy;
 
-pub(crate) use route::Router;
+pub(crate) use route::TargetSearch;
 use subscribers::Subscribers;
 pub use trace::{Trace, Waypoint};
 pub use whole::{Revision, Topology};
@@ -74,7 +74,7 @@ enum Hop {
 }
 
 /// A binding under its key. The arguments keep apart bindings that differ only in them.
-type Route = (Hop, Name);
+type KeyedHop = (Hop, Name);
 
 #[derive(Clone)]
 pub struct Exchange {
@@ -85,8 +85,8 @@ pub struct Exchange {
     outbound: IndexMap<Binding, Hop, RandomState>,
     /// The bindings that lead here.
     inbound: IndexSet<Binding, RandomState>,
-    by_key: HashMap<Name, IndexSet<Route, RandomState>>,
-    by_pattern: Trie<Amqp, Route>,
+    by_key: HashMap<Name, IndexSet<KeyedHop, RandomState>>,
+    by_pattern: Trie<Amqp, KeyedHop>,
 }
 
 impl Exchange {

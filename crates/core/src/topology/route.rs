@@ -11,7 +11,7 @@ use crate::translate::{Translator, is_publishable_key};
 
 /// The result of routing one message, in buffers that the next one uses again.
 #[derive(Default)]
-pub(crate) struct Router {
+pub(crate) struct TargetSearch {
     /// A queue is here once for each binding and subscription that leads to it.
     pub targets: Vec<Target>,
     /// MQTT subscribers that matched a routing key which is not a legal topic.
@@ -22,7 +22,7 @@ pub(crate) struct Router {
     translator: Translator,
 }
 
-impl Router {
+impl TargetSearch {
     #[inline]
     pub fn route(&mut self, vhost: &Vhost, publish: &Publish<'_>) -> Result<(), Barred> {
         self.targets.clear();

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Exchange, Hop, Router, Target, Vhost};
+use super::{Exchange, Hop, Target, TargetSearch, Vhost};
 use crate::definition::{Binding, ExchangeKind};
 use crate::hub::{Barred, Publish};
 use crate::ids::{Name, Protocol, RouteId};
@@ -50,14 +50,14 @@ impl Vhost {
     }
 
     pub fn trace(&self, publish: &Publish<'_>) -> Result<Trace, Barred> {
-        let mut router = Router::default();
-        router.route(self, publish)?;
+        let mut search = TargetSearch::default();
+        search.route(self, publish)?;
         let exchange = self.exchange_of(&publish.message);
         let Some(first) = self.exchanges.get_index_of(exchange) else {
             let end = if exchange.is_empty() { Waypoint::Queue } else { Waypoint::subscriber };
             let mut trace = vec![(0, Waypoint::Exchange(exchange.into(), ExchangeKind::Direct))];
-            trace.extend(router.targets.iter().map(|&target| (1, end(target))));
-            trace.extend(router.targets.is_empty().then_some((1, Waypoint::DeadEnd)));
+            trace.extend(search.targets.iter().map(|&target| (1, end(target))));
+            trace.extend(search.targets.is_empty().then_some((1, Waypoint::DeadEnd)));
             return Ok(trace);
         };
         let (mut trace, mut reached, mut stack) = (Trace::new(), HashSet::default(), vec![(0, Next::Visit(first))]);
@@ -66,7 +66,7 @@ impl Vhost {
                 Next::Tell(waypoint) => waypoint,
                 Next::Visit(index) => match self.exchanges.get_index(index) {
                     Some((name, exchange)) if reached.insert(index) => {
-                        let onward = self.ways_out(index, publish, &mut router).into_iter().rev();
+                        let onward = self.ways_out(index, publish, &mut search).into_iter().rev();
                         stack.extend(onward.map(|(deeper, next)| (depth + deeper, next)));
                         Waypoint::Exchange(name.clone(), exchange.spec.kind)
                     }
@@ -80,19 +80,19 @@ impl Vhost {
     }
 
     /// Where one exchange sends the message, with depths below that exchange.
-    fn ways_out(&self, index: usize, publish: &Publish<'_>, router: &mut Router) -> Vec<(usize, Next)> {
+    fn ways_out(&self, index: usize, publish: &Publish<'_>, search: &mut TargetSearch) -> Vec<(usize, Next)> {
         let (exchange, mut ways) = (&self.exchanges[index], Vec::new());
         if self.mqtt_exchange_index == Some(index) {
-            router.route_to_subscribers(self, publish);
-            ways.extend(router.targets.iter().map(|&target| (1, Next::Tell(Waypoint::subscriber(target)))));
-            if router.illegal_matches > 0 {
-                ways.push((1, Next::Tell(Waypoint::IllegalTopic(router.illegal_matches))));
+            search.route_to_subscribers(self, publish);
+            ways.extend(search.targets.iter().map(|&target| (1, Next::Tell(Waypoint::subscriber(target)))));
+            if search.illegal_matches > 0 {
+                ways.push((1, Next::Tell(Waypoint::IllegalTopic(search.illegal_matches))));
             }
         }
-        let mut is_matched = self.mqtt_exchange_index == Some(index) && !router.targets.is_empty();
-        router.match_alone(self, exchange, publish);
+        let mut is_matched = self.mqtt_exchange_index == Some(index) && !search.targets.is_empty();
+        search.match_alone(self, exchange, publish);
         let (queues, exchanges): (HashSet<_>, HashSet<_>) =
-            (router.targets.iter().map(|target| target.queue).collect(), router.pending.iter().copied().collect());
+            (search.targets.iter().map(|target| target.queue).collect(), search.pending.iter().copied().collect());
         let candidates = exchange.outbound.iter().filter(|(_, hop)| match hop {
             Hop::Queue(queue) => queues.contains(queue),
             Hop::Exchange(name) => self.exchanges.get_index_of(name).is_some_and(|index| exchanges.contains(&index)),
@@ -101,9 +101,9 @@ impl Vhost {
         for (binding, hop) in candidates {
             let mut lone = Exchange::new(exchange.spec.clone());
             lone.bind(binding, hop.clone());
-            router.match_alone(self, &lone, publish);
-            let queue = router.targets.pop().map(|target| Next::Tell(Waypoint::Queue(target)));
-            if let Some(end) = queue.or(router.pending.pop().map(Next::Visit)) {
+            search.match_alone(self, &lone, publish);
+            let queue = search.targets.pop().map(|target| Next::Tell(Waypoint::Queue(target)));
+            if let Some(end) = queue.or(search.pending.pop().map(Next::Visit)) {
                 ways.extend([(1, Next::Tell(Waypoint::Binding(binding.clone()))), (2, end)]);
                 is_matched = true;
             }
@@ -119,7 +119,7 @@ impl Vhost {
     }
 }
 
-impl Router {
+impl TargetSearch {
     /// Leaves only what the bindings of this exchange match.
     fn match_alone(&mut self, vhost: &Vhost, exchange: &Exchange, publish: &Publish<'_>) {
         self.targets.clear();
