@@ -8,6 +8,7 @@ mod closings;
 mod death;
 mod definition;
 mod disk_report;
+pub mod dots;
 mod drops;
 mod frontend;
 mod hub;

@@ -6,8 +6,10 @@ use std::ops::Bound;
 use corelane_matcher::{Amqp, Filter, Mqtt, TopicMap};
 use foldhash::HashMap;
 
-use crate::ids::{Millis, Name, ShardId, VhostId};
+use crate::dots;
+use crate::ids::{Millis, Name, Protocol, ShardId, VhostId};
 use crate::message::{Message, NEVER, Stored};
+use crate::translate::without_dots;
 
 /// Which shard stored a value, and as the how-manieth of its retained publishes.
 #[derive(Clone, Copy, Debug)]
@@ -132,14 +134,45 @@ impl Retained {
         after: Option<&[u8]>,
         mut visit: impl FnMut(&Value, bool) -> bool,
     ) -> Option<Vec<u8>> {
+        let topics = self.vhosts.get(&vhost)?;
         let (range, binding) = match filter {
-            ReplayFilter::Subscription(filter) => (Filter::<Mqtt>::parse(filter).ok()?, None),
+            ReplayFilter::Subscription(filter) => match without_dots(filter) {
+                Some(slashed) => return walk_dotted(topics, filter, &slashed, after, visit),
+                None => (Filter::<Mqtt>::parse(filter).ok()?, None),
+            },
             ReplayFilter::Binding(key) => (Filter::parse(b"#").ok()?, Some(Filter::<Amqp>::parse(key).ok()?)),
         };
-        self.vhosts
-            .get(&vhost)?
+        topics
             .matching(&range, after)
             .find(|(topic, value)| !visit(value, binding.as_ref().is_none_or(|key| key.matches_bridged(topic))))
             .map(|(topic, _)| topic.to_vec())
+    }
+}
+
+/// A filter with a dot also gets what AMQP has retained, whose topics have slashes for its dots.
+fn walk_dotted(
+    topics: &TopicMap<Value>,
+    filter: &[u8],
+    slashed: &[u8],
+    after: Option<&[u8]>,
+    mut visit: impl FnMut(&Value, bool) -> bool,
+) -> Option<Vec<u8>> {
+    let mut own = topics.matching(&Filter::parse(filter).ok()?, after).peekable();
+    let mut bridged = topics.matching(&Filter::parse(slashed).ok()?, after).peekable();
+    let mut buffer = Vec::new();
+    loop {
+        let bridged_topic = bridged.peek().map(|&(topic, _)| topic);
+        let (topic, value, matches) = match own.next_if(|&(topic, _)| bridged_topic.is_none_or(|other| topic < other)) {
+            Some((topic, value)) => (topic, value, true),
+            None => {
+                let (topic, value) = bridged.next()?;
+                // Of two values for what the subscriber sees as one topic, nothing says which is the newer.
+                let is_alone = dots::restore(filter, topic, &mut buffer).is_some_and(|seen| topics.get(seen).is_none());
+                (topic, value, is_alone && value.stored.meta().origin == Protocol::Amqp)
+            }
+        };
+        if !visit(value, matches) {
+            return Some(topic.to_vec());
+        }
     }
 }

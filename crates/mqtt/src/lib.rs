@@ -8,7 +8,6 @@
 mod connect;
 mod directory;
 mod disconnect;
-mod dots;
 mod fault;
 mod flights;
 mod frontend;

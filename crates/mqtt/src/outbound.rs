@@ -2,7 +2,7 @@
 
 use corelane_core::{
     Cx, Delivery, DropReason, DropSite, Hub, Local, Millis, NEVER, Offer, Outlet, Protocol, Settlement, Stored, Token,
-    split_shared,
+    dots, split_shared,
 };
 use corelane_wire::mqtt::{self, Ack, Property, PublishHead, QoS, ReasonCode, Version};
 
@@ -10,7 +10,7 @@ use crate::fault::Fault;
 use crate::flights::{Awaiting, Flight};
 use crate::group::{MEMBER_BIT, Transfer};
 use crate::session::Presence;
-use crate::{Mqtt, Sessions, dots};
+use crate::{Mqtt, Sessions};
 
 /// A message that must go at once or not at all still has to cross a lane.
 const LANE_GRACE_MS: Millis = 500;

@@ -50,6 +50,30 @@ fn mqtt_4_7_3_4_and_3_10_4_1_filters_that_differ_only_in_their_dots_stay_apart()
 }
 
 #[test]
+fn a_filter_with_a_dot_gets_what_amqp_has_retained_unless_mqtt_has_too() {
+    let net = Net::with_shards(2);
+    let (backend, device) = (net.amqp(), net.mqtt("device"));
+    let mut headers = FieldTable::default();
+    headers.insert("x-mqtt-retain".into(), AMQPValue::Boolean(true));
+    let properties = BasicProperties::default().with_headers(headers);
+    // More than one slice, with the two protocols taking turns.
+    for number in 0..700 {
+        backend
+            .publish(Outgoing { properties: properties.clone(), ..to_topic(&format!("{number:03}.v1.0.a"), "AMQP") });
+        device.send(publish(&format!("{number:03}/v1.0/m"), "MQTT").retained());
+    }
+    backend.publish(Outgoing { properties, ..to_topic("000.v1.0.m", "a second value") });
+    device.send(publish("000/v1/0/other", "another topic").retained());
+    net.settle();
+
+    let screen = net.mqtt("screen");
+    screen.send(Packet::Subscribe(1, vec![("+/v1.0/#".into(), 0)], Vec::new()));
+    let seen = |packet| if let Packet::Publish(publish) = packet { Some((publish.topic, publish.body)) } else { None };
+    let both = |number| [("m", "MQTT"), ("a", "AMQP")].map(|(end, by)| (format!("{number:03}/v1.0/{end}"), by.into()));
+    assert!(screen.received().into_iter().filter_map(seen).eq((0..700).flat_map(both)));
+}
+
+#[test]
 fn mqtt_3_3_2_2_a_group_gets_nothing_but_through_its_filter() {
     let net = Net::with_shards(2);
     let (member, backend) = (net.mqtt("member").subscribed("$share/g/a/+", 0), net.amqp());

@@ -5,7 +5,7 @@
 
 /// `None` if the filter does not match the topic even then.
 #[cold]
-pub(crate) fn restore<'a>(filter: &[u8], topic: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+pub fn restore<'a>(filter: &[u8], topic: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     buffer.clear();
     buffer.extend_from_slice(topic);
     let mut at = 0;
