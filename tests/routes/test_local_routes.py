@@ -73,6 +73,25 @@ def test_a_topic_source_also_takes_what_amqp_publishes(routers):
     assert listener.next().topic == "out/press/force"
 
 
+def test_a_source_with_a_dot_takes_what_amqp_publishes_and_sees_the_dot(routers):
+    router = routers(
+        """
+        [route.map]
+        from = { topic = "spBv1.0/+group/#rest" }
+        to = { topic = "out/$group/$rest" }
+
+        [route.keep]
+        from = { topic = "fw/1.2/#" }
+        where = "topic = 'fw/1.2/a/b'"
+        to = { topic = "out/$topic" }
+        """
+    )
+    listener, channel = router.subscriber("out/#"), router.channel()
+    publish(channel, "amq.topic", "spBv1.0.hall.press.force", b"812", mandatory=True)
+    publish(channel, "amq.topic", "fw.1.2.a.b", b"up", mandatory=True)
+    assert [listener.next().topic for _ in range(2)] == ["out/hall/press/force", "out/fw/1.2/a/b"]
+
+
 def test_mqtt_properties_pass_unchanged(routers):
     router = routers(MAPPING)
     listener = router.subscriber("out/#", version="5")

@@ -3,6 +3,7 @@
 import pytest
 
 from rig.mqtt_link import VERSIONS, link, linked
+from support.amqp import publish
 from support.mqtt import payloads
 
 OUT = '[route.out]\nfrom = { topic = "t/#" }\nto = { link = "far" }\n'
@@ -65,6 +66,15 @@ def linked_to_each_other(routers, version, routes):
 @pytest.mark.parametrize("routes", [OUT, IN], ids=["out", "in"])
 def test_two_routers_that_link_to_each_other(routers, version, routes):
     assert_one_copy_each(*linked_to_each_other(routers, version, routes))
+
+
+def test_an_amqp_message_that_leaves_through_a_filter_with_a_dot_does_not_come_back(routers):
+    one, other = linked_to_each_other(routers, "5", OUT.replace("t/#", "v1.0/#"))
+    here, there = one.subscriber("v1.0/#"), other.subscriber("v1.0/#")
+    publish(one.channel(), "amq.topic", "v1.0.a", b"first")
+    assert there.next().topic == "v1.0/a"
+    other.mqtt().publish("v1.0/a", b"marker")
+    assert payloads(here.take(2)) == [b"first", b"marker"]
 
 
 @pytest.mark.parametrize("version", ["3.1.1", "5"])

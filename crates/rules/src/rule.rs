@@ -15,7 +15,8 @@ mod wildcards;
 
 use std::fmt;
 
-use corelane_core::{Message, Millis, Protocol};
+use corelane_core::translate::Translator;
+use corelane_core::{Message, Millis, Protocol, dots};
 
 use self::condition::Condition;
 use self::field::Vocabulary;
@@ -62,6 +63,8 @@ pub enum Outcome<'a> {
 pub struct Rule {
     intake: Intake,
     form: Form,
+    /// The filters of a local source whose dots an AMQP message's topic gets back.
+    dotted_filters: Vec<String>,
     wildcards: Wildcards,
     reads_payload: bool,
     reshapes: bool,
@@ -128,10 +131,15 @@ impl Rule {
         let only_renames = form == Form::Topic && !reads_payload && condition.is_none() && spec.to.priority.is_none();
         let renaming =
             to.local_topic().filter(|_| only_renames).and_then(|topic| Renaming::of(topic, &wildcards.named));
+        let dotted_filters = match (&intake, form) {
+            (Intake::Filters(all), Form::Topic) => all.iter().filter(|filter| filter.contains('.')).cloned().collect(),
+            _ => Vec::new(),
+        };
         let (splits, flattens) = (spec.split, spec.flatten);
         Ok(Self {
             intake,
             form,
+            dotted_filters,
             wildcards,
             reads_payload,
             reshapes,
@@ -149,6 +157,22 @@ impl Rule {
 
     pub fn intake(&self) -> &Intake {
         &self.intake
+    }
+
+    /// The topic of an AMQP message with the dots of the source's filter, if it has come through one with a dot.
+    #[inline]
+    pub fn dotted_topic<'a>(
+        &self,
+        message: &Message<'_>,
+        translator: &mut Translator,
+        buffer: &'a mut Vec<u8>,
+    ) -> Option<&'a [u8]> {
+        if self.dotted_filters.is_empty() || message.meta.origin != Protocol::Amqp {
+            return None;
+        }
+        let topic = translator.topic(message);
+        let fits = |filter: &String| dots::restore(filter.as_bytes(), topic, buffer).is_some();
+        self.dotted_filters.iter().any(fits).then_some(buffer)
     }
 
     /// The short way, if all that the rule does is to give a local topic another name.

@@ -9,7 +9,7 @@ use crate::translate::without_dots;
 #[derive(Clone, Default)]
 pub(super) struct Subscribers {
     by_filter: Trie<Mqtt, Target>,
-    /// The clients' filters that have a dot, once more with a slash for it, since a routing key is split at both.
+    /// The filters that have a dot, once more with a slash for it, since a routing key is split at both.
     /// The original keeps apart those that then look the same.
     dotted: Trie<Mqtt, (Target, Name)>,
 }
@@ -17,7 +17,7 @@ pub(super) struct Subscribers {
 impl Subscribers {
     pub fn insert(&mut self, filter: &[u8], target: Target) {
         _ = self.by_filter.insert(filter, target);
-        if let Some(slashed) = without_dots(filter).filter(|_| target.route().is_none()) {
+        if let Some(slashed) = without_dots(filter) {
             _ = self.dotted.insert(&slashed, (target, filter.into()));
         }
     }
@@ -42,6 +42,8 @@ impl Subscribers {
     #[inline]
     pub fn for_each_of_key(&self, key: &[u8], mut visit: impl FnMut(&Target)) {
         self.by_filter.for_each_bridged_match(key, &mut visit);
-        self.dotted.for_each_bridged_match(key, |(target, _)| visit(target));
+        if !self.dotted.is_empty() {
+            self.dotted.for_each_bridged_match(key, |(target, _)| visit(target));
+        }
     }
 }

@@ -121,6 +121,10 @@ impl Output {
                 if source.meta.origin == Protocol::Amqp {
                     (message.name, message.properties) = translator.for_mqtt_5(source);
                     message.meta.origin = Protocol::Mqtt;
+                    // A source of topics may have given it the dots of its filter.
+                    if scope.separator == b'/' {
+                        message.name = scope.name;
+                    }
                 }
                 message.name = name.map_or_else(|| self.grammar.check(message.name).map(|()| message.name), Ok)?;
                 if *is_local && message.name.starts_with(SYS_PREFIX) {

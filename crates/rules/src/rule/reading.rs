@@ -30,6 +30,7 @@ const SPLITS_TOO_FAR: Fault<'_> =
 pub struct Workbench {
     document: Document,
     names: Translator,
+    dotted_topic: Vec<u8>,
     captures: Vec<Capture>,
     tools: Tools,
     has_grown: bool,
@@ -90,13 +91,15 @@ impl Reading<'_> {
     #[inline]
     fn scope(&mut self, rule: &Rule, is_from_source: bool) -> (Scope<'_>, &mut Tools) {
         let message = self.message;
-        let Workbench { document, names, captures, tools, has_grown } = &mut *self.bench;
+        let Workbench { document, names, dotted_topic, captures, tools, has_grown } = &mut *self.bench;
         if rule.reads_payload && !std::mem::replace(&mut self.is_parsed, true) {
             document.parse(message.body);
             *has_grown = message.size() >= LARGE_MESSAGE_BYTES;
         }
         let (name, separator) = match rule.form {
-            Form::Topic | Form::RemoteTopic => (names.topic(message), b'/'),
+            Form::Topic | Form::RemoteTopic => {
+                (rule.dotted_topic(message, names, dotted_topic).unwrap_or_else(|| names.topic(message)), b'/')
+            }
             Form::RoutingKey | Form::KafkaRecord => (names.whole_routing_key(message), b'.'),
         };
         match (rule.form, message.meta.origin) {

@@ -194,8 +194,11 @@ impl<'a, 'o> Passage<'a, 'o> {
         route.mark.write(trail);
         if !is_reshaped {
             let (mqtt_exchange, translator) = (self.site.topology.mqtt_exchange(), &mut self.tools.translator);
-            let from = match route.rule.intake() {
-                Intake::Queue(name) => marker::place_of_queue(name, route.source_seed),
+            // An echo from an MQTT broker would have the dots that the message has left with.
+            let dotted = route.rule.dotted_topic(source, translator, &mut self.tools.new_name);
+            let from = match (route.rule.intake(), dotted.filter(|_| output.meta.origin == Protocol::Mqtt)) {
+                (Intake::Queue(name), _) => marker::place_of_queue(name, route.source_seed),
+                (_, Some(topic)) => marker::place_of_name(topic, route.source_seed),
                 _ => marker::place_of(source, route.source_seed, mqtt_exchange, translator),
             };
             from.write(trail);
