@@ -117,6 +117,7 @@ impl Mqtt {
         self.clients[token as usize] =
             Some(Client { version, session: index, grant, publisher: Lazy::default(), request: None, is_peer: false });
         self.sessions.attend_groups(index, cx.hub);
+        self.begin_owed_replays(token, index, cx);
     }
 
     /// Ends the client id's earlier connection. Returns its session, if that goes on.

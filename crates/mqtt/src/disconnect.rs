@@ -63,6 +63,9 @@ impl Mqtt {
         self.sessions.stop_delivering(index, cx.hub);
         let session = &mut self.sessions.all[index as usize];
         session.presence = Presence::Away { since: cx.hub.local.now };
+        if let Some(request) = client.request.take().filter(|request| !request.replays.is_empty()) {
+            session.rare.owed_replays = request.replays;
+        }
         let mut receipts =
             client.publisher.if_used().map(|publisher| take(&mut publisher.receipts)).unwrap_or_default();
         // A refusal is known only in the turn when its ticket is done.

@@ -1,10 +1,11 @@
 //! A session: what the router remembers about a client id, and how that begins and ends.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use corelane_core::access::User;
 use corelane_core::{
-    Change, ConsumerKey, Cx, Lazy, Millis, NEVER, Name, QueueId, SessionView, Target, Timer, Token, VhostId,
+    Change, ConsumerKey, Cx, Lazy, Millis, NEVER, Name, QueueId, SessionView, Target, Terms, Timer, Token, VhostId,
 };
 use corelane_wire::mqtt::{QoS, ReasonCode, Version};
 use foldhash::HashMap;
@@ -40,7 +41,7 @@ pub(crate) struct Session {
     pub subscriptions: Subscriptions,
     /// What they cost, with the shared ones.
     pub subscribed_bytes: u32,
-    /// It has, or has had, a filter with a dot in it. See [`crate::dots`].
+    /// It has, or has had, a filter with a dot in it. See [`corelane_core::dots`].
     pub has_dotted_filter: bool,
     pub flights: Lazy<Flights>,
     pub rare: Lazy<Rare>,
@@ -55,6 +56,8 @@ pub(crate) struct Rare {
     pub received: HashMap<u16, Received>,
     /// Counts its QoS 2 messages that were refused, and wraps.
     pub refusals: u16,
+    /// The replays that had not begun when its client left.
+    pub owed_replays: VecDeque<(Name, Terms)>,
 }
 
 corelane_core::blank!(Rare);

@@ -37,7 +37,7 @@ pub(crate) struct Request {
     unconfirmed: Vec<u32>,
     /// The last of them has been asked.
     is_confirming: bool,
-    replays: VecDeque<(Name, Terms)>,
+    pub replays: VecDeque<(Name, Terms)>,
     /// When this is done, the replays that have begun have put their first messages into the session's queue.
     replaying: Option<Ticket>,
 }
@@ -213,6 +213,16 @@ impl Mqtt {
             .for_each(|recipient| recipient.is_subscribing = false);
         self.sessions.resume(index, cx.hub);
         self.begin_replays(token, request, cx);
+    }
+
+    /// Gives a client that has come back the replays which its last connection left too early for.
+    pub(crate) fn begin_owed_replays(&mut self, token: Token, index: u32, cx: &mut Cx<'_>) {
+        let session = &mut self.sessions.all[index as usize];
+        let Some(rare) = session.rare.if_used().filter(|rare| !rare.owed_replays.is_empty()) else { return };
+        let mut replays = std::mem::take(&mut rare.owed_replays);
+        // Its user may have lost the right to some.
+        replays.retain(|(filter, _)| session.subscriptions.contains(filter));
+        self.begin_replays(token, Box::new(Request { replays, ..Request::default() }), cx);
     }
 
     /// Begins some of a request's replays, if any are left. The client is not read until their first messages are in

@@ -84,7 +84,7 @@ impl Subscriptions {
         }
     }
 
-    fn contains(&self, filter: &[u8]) -> bool {
+    pub fn contains(&self, filter: &[u8]) -> bool {
         match self {
             Self::None => false,
             Self::One(only, _) => **only == *filter,

@@ -175,3 +175,21 @@ fn a_kept_session_gets_the_rest_of_its_replay_after_a_restart() {
     net.start(1);
     assert!(net.connect(connect("screen").kept()).bodies().is_empty());
 }
+
+#[test]
+fn mqtt_3_3_1_6_a_kept_session_that_leaves_right_after_its_suback_gets_the_replay_of_every_filter() {
+    let net = Net::with_shards(2);
+    let (plant, screen) = (net.mqtt("plant"), net.connect(connect("screen").kept()));
+    for number in 0..400 {
+        plant.send(publish(&format!("{number}/state"), number).qos1(1).retained());
+        plant.received();
+    }
+    screen.send(Packet::Subscribe(1, (0..400).map(|number| (format!("{number}/+"), 1)).collect(), Vec::new()));
+    let mut packets = std::iter::from_fn(|| net.step().then(|| screen.poll())).flatten();
+    assert_eq!(packets.next(), Some(Packet::SubAck(1, vec![1; 400])));
+    screen.plug.close();
+    net.settle();
+
+    let expected: Vec<_> = (0..400).map(|number| number.to_string()).collect();
+    assert_eq!(net.connect(connect("screen").kept()).bodies(), expected);
+}
