@@ -187,7 +187,7 @@ fn mqtt_3_3_1_6_a_kept_session_that_leaves_right_after_its_suback_gets_the_repla
     screen.send(Packet::Subscribe(1, (0..400).map(|number| (format!("{number}/+"), 1)).collect(), Vec::new()));
     let mut packets = std::iter::from_fn(|| net.step().then(|| screen.poll())).flatten();
     assert_eq!(packets.next(), Some(Packet::SubAck(1, vec![1; 400])));
-    screen.plug.close();
+    screen.plug.cut(0);
     net.settle();
 
     let expected: Vec<_> = (0..400).map(|number| number.to_string()).collect();
