@@ -238,6 +238,23 @@ def test_a_body_over_the_limit_is_refused(api):
     assert api.request("PUT", "queues", "/", unique(), data=body).status_code == 413
 
 
+def test_a_body_cannot_hide_its_values_in_a_string(api):
+    body = {"headers": {"a": {"$serde_json::private::RawValue": "[0, 0]"}}}
+    refusal = api.request("POST", "corelane", "explain", params={"topic": "a"}, json=body)
+    assert (refusal.status_code, "is reserved" in refusal.text) == (400, True)
+
+
+def test_a_body_of_too_many_values_is_refused(api):
+    message = {"routing_key": "a", "payload": "", "payload_encoding": "string", "unread": [0] * (1 << 19)}
+    refusal = api.request("POST", "exchanges", "/", "amq.direct", "publish", json=message)
+    assert (refusal.status_code, "values" in refusal.text) == (400, True)
+
+
+def test_a_list_takes_a_bounded_number_of_columns(api):
+    answers = [api.request("GET", "exchanges", params={"columns": "name," * count}) for count in (200, 201)]
+    assert [answer.status_code for answer in answers] == [200, 400]
+
+
 @pytest.mark.tls
 def test_the_api_is_served_over_tls(api):
     with requests.Session() as session:

@@ -124,6 +124,7 @@ def test_a_refused_patch_changes_nothing(router):
     assert "only the file" in backend.refused({"remote_control": {"allow_links": True}})
     assert "allow_links" in backend.refused({"link": {"x": {"url": "mqtt://127.0.0.1:1"}}})
     assert "not an object" in backend.refused(None)
+    assert "is reserved" in backend.refused({"route": {"$serde_json::private::RawValue": "{}"}})
     assert "KiB" in backend.refused({"route": {"x" * 2**20: None}})
     backend.twin.publish("edge/twin", b"{broken")
     assert "not JSON" in backend.next()["DeviceTwinError"]["message"]

@@ -3,14 +3,11 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use corelane_rules::RESERVED_JSON_KEY;
 use corelane_wire::amqp::{Array, MAX_SHORT_STRING_BYTES, Table, Value as Field, write_field};
 use serde_json::{Map, Value};
 
 pub type Object = Map<String, Value>;
-
-/// serde_json takes this key for an instruction, and a client may choose it for a header or an argument.
-/// So in JSON it has a space after it, and one more if it had some.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 pub fn text(name: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(name)
@@ -52,13 +49,15 @@ pub fn table_to_json(raw: &[u8]) -> Value {
     Table::from_validated(raw).iter().map(|(name, field)| (name_to_key(name), field_to_json(field))).collect()
 }
 
+/// A client may choose the reserved key for a header or an argument. In JSON it has a space after it, and one more if
+/// it had some.
 fn name_to_key(name: &[u8]) -> Cow<'_, str> {
     let name = text(name);
-    if name.trim_end_matches(' ') == RESERVED_KEY { name + " " } else { name }
+    if name.trim_end_matches(' ') == RESERVED_JSON_KEY { name + " " } else { name }
 }
 
 fn key_to_name(key: &str) -> &str {
-    key.strip_suffix(' ').filter(|name| name.trim_end_matches(' ') == RESERVED_KEY).unwrap_or(key)
+    key.strip_suffix(' ').filter(|name| name.trim_end_matches(' ') == RESERVED_JSON_KEY).unwrap_or(key)
 }
 
 fn field_to_json(field: Field<'_>) -> Value {

@@ -22,6 +22,7 @@ mod visitor;
 
 pub use api::Options;
 pub use caller::{Caller, Tag};
+pub use corelane_rules::parse_foreign_json;
 pub use error::ApiError;
 pub use portal::{Login, Portal};
 pub use request::{SMALL_BODY_BYTES, Upload};

@@ -15,6 +15,8 @@ use crate::request::Query;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
+/// Each is looked up in every item.
+const MAX_COLUMNS: usize = 200;
 const MAX_REGEX_BYTES: usize = 1 << 20;
 
 #[derive(Default, Deserialize)]
@@ -49,6 +51,10 @@ impl<S: Send + Sync> FromRequestParts<S> for Listing {
             let reason = format!("Invalid pagination parameters: pages start at 1, and hold up to {MAX_PAGE_SIZE}");
             return Err(ApiError::bad_request(reason));
         }
+        let columns: Vec<_> = given.columns.split(',').filter(|column| !column.is_empty()).map(Into::into).collect();
+        if columns.len() > MAX_COLUMNS {
+            return Err(ApiError::bad_request(format!("'columns' may name up to {MAX_COLUMNS} fields")));
+        }
         let pattern = if given.use_regex == "true" { given.name } else { regex::escape(&given.name) };
         Ok(Self {
             page: given.page,
@@ -56,7 +62,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Listing {
             name: compile(&pattern)?,
             sort: given.sort,
             is_reversed: given.sort_reverse == "true",
-            columns: given.columns.split(',').filter(|column| !column.is_empty()).map(Into::into).collect(),
+            columns,
         })
     }
 }

@@ -9,6 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
+use corelane_rules::parse_foreign_json;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -92,6 +93,6 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
         let Upload(bytes) = Upload::from_request(request, state).await?;
         let json = if bytes.trim_ascii().is_empty() { b"{}" } else { &bytes[..] };
-        serde_json::from_slice(json).map(Self).map_err(ApiError::bad_request)
+        parse_foreign_json(json).map(Self).map_err(ApiError::bad_request)
     }
 }

@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 
 use axum::response::{IntoResponse, Redirect, Response};
+use corelane_admin::parse_foreign_json;
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::address::Address;
 use crate::failure::{Answer, Failure};
-use crate::view::{self, Tone};
+use crate::view;
 
 /// The hidden field that tells a page's forms apart.
 const FORM: &str = "form";
@@ -72,7 +73,7 @@ impl Draft {
     pub fn object(&self, key: &str, label: &str) -> Answer<Map<String, Value>> {
         match self.get(key).trim() {
             "" => Ok(Map::new()),
-            typed => serde_json::from_str(typed).map_err(|error| {
+            typed => parse_foreign_json(typed.as_bytes()).map_err(|error| {
                 refusal(label, &format!("this must be a JSON object, such as {{\"name\": \"value\"}} ({error})"))
             }),
         }
@@ -80,8 +81,7 @@ impl Draft {
 
     /// Keeps what came of the form, to show it under the button.
     pub fn answered(self, outcome: Answer<Markup>) -> Self {
-        let refused = |failure: Failure| view::notice(Tone::Bad, view::text(&failure.reason));
-        Self { outcome: Some(outcome.unwrap_or_else(refused)), ..self }
+        Self { outcome: Some(outcome.unwrap_or_else(Failure::into_notice)), ..self }
     }
 
     /// Goes on if the change was made, and otherwise shows `page` with the refusal.

@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use maud::html;
+use corelane_admin::ApiError;
+use maud::{Markup, html};
 
 use crate::layout::{Page, Section};
 use crate::view;
@@ -44,6 +45,10 @@ impl Failure {
         }
     }
 
+    pub fn into_notice(self) -> Markup {
+        view::notice(view::Tone::Bad, view::text(&self.reason))
+    }
+
     pub fn advice(&self) -> &'static str {
         self.title_and_advice().1
     }
@@ -55,6 +60,12 @@ impl Failure {
             status if status.is_server_error() => ("The router could not answer", "Its log may say more."),
             _ => ("That did not work", "Go back, correct it and try again."),
         }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::new(error.status(), error.reason())
     }
 }
 

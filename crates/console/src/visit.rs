@@ -20,6 +20,8 @@ use crate::view::Tone;
 
 /// Above the largest answer that the API gives, which is a `get` of 32 MiB with every byte escaped.
 const MAX_ANSWER_BYTES: usize = 320 << 20;
+/// A short field takes many times its size to keep.
+const MAX_FORM_FIELDS: usize = 100;
 
 /// Every page takes one, as its first extractor.
 #[derive(Clone)]
@@ -148,8 +150,10 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Form<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let upload = Upload::from_request(request, state).await;
-        let Upload(bytes) = upload.map_err(|error| Failure::new(error.status(), error.reason()))?;
+        let Upload(bytes) = Upload::from_request(request, state).await?;
+        if bytes.split(|&byte| byte == b'&').nth(MAX_FORM_FIELDS).is_some() {
+            return Err(Failure::bad_request(format!("A form has at most {MAX_FORM_FIELDS} fields.")));
+        }
         serde_urlencoded::from_bytes(&bytes).map(Self).map_err(Failure::bad_request)
     }
 }

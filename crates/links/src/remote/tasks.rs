@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use corelane_rules::DiscoverySpec;
+use corelane_rules::{DiscoverySpec, parse_foreign_json};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -77,7 +77,7 @@ impl<'a> Tasks<'a> {
     }
 
     fn run(&mut self, request: &Request<'_>) -> Result<Value, Failure> {
-        let member = |key| serde_json::from_str::<Value>(request.get(key).map_or("null", |value| value.get()));
+        let member = |key| parse_foreign_json::<Value>(request.get(key).map_or("null", |value| value.get()).as_bytes());
         let Ok(Value::String(method)) = member("method") else {
             return Err(failure(INVALID_REQUEST, "the task has no `method` (give its name as a text)"));
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corelane_rules::{Document, Sightings, Twin};
+use corelane_rules::{Document, Sightings, Twin, parse_foreign_json};
 use serde_json::{Value, json};
 
 use super::Director;
@@ -33,7 +33,7 @@ pub(super) fn obey(director: &Director, line: &Line, body: &[u8]) {
 /// Others may use the topic too, so a message without a patch is no mistake.
 fn read_patch(body: &[u8]) -> Result<Option<Document>, String> {
     // Parsing into a value gives errors that quote nothing.
-    let message = serde_json::from_slice(body).map_err(|cause| format!("the message is not JSON: {cause}"))?;
+    let message = parse_foreign_json(body).map_err(|cause| format!("the message is not JSON: {cause}"))?;
     let Value::Object(members) = message else { return Err(format!("give an object: {{\"{DESIRED}\": {{…}}}}")) };
     match members.into_iter().find(|(key, _)| key.eq_ignore_ascii_case(DESIRED)) {
         Some((_, Value::Object(patch))) => Ok(Some(patch)),

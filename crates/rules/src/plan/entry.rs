@@ -8,9 +8,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::Mistake;
-
-/// Below this likeness a suggestion would mislead.
-const LEAST_LIKENESS: f64 = 0.8;
+use crate::spelling::did_you_mean;
 
 #[derive(Clone)]
 pub(crate) struct Entry<'a> {
@@ -161,14 +159,5 @@ impl<'a> Table<'a> {
 }
 
 pub(crate) fn suggest(given: &str, known: &[&str]) -> String {
-    // The time to compare grows with the square of the length.
-    let given: String = given.to_lowercase().chars().take(256).collect();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        strsim::jaro_winkler(&given, &name).max(if strsim::osa_distance(&given, &name) == 1 { 0.85 } else { 0.0 })
-    };
-    match known.iter().map(|name| (likeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, nearest)) if likeness >= LEAST_LIKENESS => format!("did you mean `{nearest}`?"),
-        _ => format!("choose from {}", known.join(", ")),
-    }
+    did_you_mean(given, known.iter().copied()).unwrap_or_else(|| format!("choose from {}", known.join(", ")))
 }

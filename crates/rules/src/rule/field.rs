@@ -9,6 +9,7 @@ use super::json::{Json, Kind, Step};
 use super::value::Value;
 use super::wildcards::{Capture, Wildcard};
 use crate::kafka;
+use crate::spelling::did_you_mean;
 
 #[derive(Clone, Debug)]
 pub enum Field {
@@ -60,22 +61,14 @@ impl<'a> Vocabulary<'a> {
     }
 
     fn likely_fix(&self, name: &str) -> String {
-        match closest(name, self.names()) {
-            Some(known) => format!("did you mean `{known}`?"),
-            None => format!(
+        did_you_mean(name, self.names()).unwrap_or_else(|| {
+            format!(
                 "a field of the payload is `payload.{name}`, and a wildcard gets its name in `from`, as in `+{name}`; \
                  this route knows {}",
                 self.names().collect::<Vec<_>>().join(", ")
-            ),
-        }
+            )
+        })
     }
-}
-
-/// The candidate of which `name` is most likely a misspelling.
-pub fn closest<'a>(name: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let name = name.to_lowercase();
-    let distances = candidates.map(|known| (strsim::damerau_levenshtein(&name, &known.to_lowercase()), known));
-    distances.filter(|(distance, known)| *distance <= known.len().div_ceil(4)).min().map(|(_, known)| known)
 }
 
 /// Headers do not nest, so a dot is part of the name.

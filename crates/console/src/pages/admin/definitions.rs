@@ -101,18 +101,18 @@ async fn export(visit: Visit) -> Answer<Response> {
 
 async fn submit(visit: Visit, request: Request) -> Answer {
     require_administrator(&visit)?;
-    let refused = |failure: Failure| view::notice(Tone::Bad, view::text(&failure.reason));
     match read_upload(request).await {
-        Ok(chosen) => page(&visit, &chosen.vhost, check(&visit, &chosen).await.unwrap_or_else(refused)).await,
-        Err(failure) => page(&visit, "", refused(failure)).await,
+        Ok(chosen) => {
+            page(&visit, &chosen.vhost, check(&visit, &chosen).await.unwrap_or_else(Failure::into_notice)).await
+        }
+        Err(failure) => page(&visit, "", failure.into_notice()).await,
     }
 }
 
 /// The body is read as an `Upload` first, which bounds the time that it may take.
 async fn read_upload(request: Request) -> Answer<Chosen> {
     let (head, body) = request.into_parts();
-    let upload = Upload::from_request(Request::from_parts(head.clone(), body), &()).await;
-    let Upload(bytes) = upload.map_err(|error| Failure::new(error.status(), error.reason()))?;
+    let Upload(bytes) = Upload::from_request(Request::from_parts(head.clone(), body), &()).await?;
     let form = Multipart::from_request(Request::from_parts(head, bytes.into()), &()).await;
     let (mut form, mut chosen) = (form.map_err(Failure::bad_request)?, Chosen::default());
     while let Some(field) = form.next_field().await.map_err(Failure::bad_request)? {

@@ -10,9 +10,10 @@ use sqlparser::ast::{
 
 use super::syntax::{MOST_DEPTH, TOO_DEEP};
 use super::{Constant, Function, Term};
-use crate::rule::field::{Field, Vocabulary, closest};
+use crate::rule::field::{Field, Vocabulary};
 use crate::rule::json::Step;
 use crate::rule::value::{Arithmetic, Number};
+use crate::spelling::did_you_mean;
 
 const UNSUPPORTED: &str = "a condition cannot have this SQL (it has comparisons, AND, OR, NOT, IS NULL, IN, BETWEEN, \
                            LIKE, arithmetic and a few functions)";
@@ -139,10 +140,8 @@ impl Compiler<'_, '_> {
             "coalesce" => None,
             "ceil" | "floor" | "trim" => return Err(format!("`{name}` takes one value")),
             _ => {
-                let fix = match closest(&name, FUNCTIONS.into_iter()) {
-                    Some(known) => format!("did you mean `{known}`?"),
-                    None => format!("there are {}", FUNCTIONS.join(", ")),
-                };
+                let fix =
+                    did_you_mean(&name, FUNCTIONS).unwrap_or_else(|| format!("there are {}", FUNCTIONS.join(", ")));
                 return Err(format!("there is no function `{name}` ({fix})"));
             }
         };
