@@ -118,3 +118,16 @@ def test_a_form_from_another_site_is_refused(tab, router):
 def test_a_login_takes_no_large_body(tab):
     form = {"username": "a" * 66_000, "password": "wrong"}
     assert fetch(tab, "POST", "/login", data=form).status_code == 413
+
+
+def test_requests_that_no_page_offers_are_refused(tab, router):
+    assert fetch(tab, "POST", "/admin/user/delete?name=guest").status_code == 400
+    assert router.api.get("users", "guest")["name"] == "guest"
+    assert fetch(tab, "POST", "/queues", data={f"field{n}": "" for n in range(101)}).status_code == 400
+    form = {
+        "form": "declare",
+        "vhost": "/",
+        "name": "q",
+        "arguments": '{"a": {"$serde_json::private::RawValue": "1"}}',
+    }
+    assert "is reserved" in fetch(tab, "POST", "/queues", data=form).text

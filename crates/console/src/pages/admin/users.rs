@@ -149,6 +149,9 @@ async fn change(visit: &Visit, form: &Draft) -> Answer<Redirect> {
 
 async fn delete(visit: Visit) -> Answer<Redirect> {
     let name = visit.parameter("name")?;
+    if name == visit.user() {
+        return Err(refusal("Delete", "you would lock yourself out. Another administrator can delete this user"));
+    }
     let (change, list) = (visit.delete(Address::api(&["users", name])).await, Address::page("/admin/users"));
     Ok(report(&visit, change, &format!("Deleted the user {}.", quoted(name)), &list, &list))
 }
