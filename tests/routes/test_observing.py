@@ -168,3 +168,10 @@ def test_the_overlay_is_shown_and_cleared(routers):
     assert router.route("r")["state"] == "running"
     assert "overlay" not in router.cli("status").stdout
     router.cli("overlay", "clear")
+
+
+def test_a_refused_login_logs_only_the_start_of_a_long_name(routers):
+    router = routers()
+    assert router.api.request("GET", "whoami", auth=("x" * 20_000, "wrong")).status_code == 401
+    router.await_log("refused an HTTP login")
+    assert "x" * 255 in router.log() and "x" * 256 not in router.log()

@@ -15,6 +15,8 @@ use crate::api::Api;
 use crate::error::{ApiError, ApiResult};
 use crate::visitor::Visitor;
 
+/// A stranger could otherwise fill the log with names as long as a request's head.
+const MAX_LOGGED_NAME_CHARS: usize = 255;
 /// Keeps wrong passwords from taking every blocking thread. A caller who leaves while waiting here costs no hash.
 static LOGIN_TURNS: Semaphore = Semaphore::const_new(4);
 /// Only one login of each user waits for a turn, so that a flood under one name delays no other.
@@ -126,7 +128,8 @@ pub async fn log_in(api: &Api, name: String, password: Vec<u8>, visitor: Visitor
     let user = api.blocking(move |operator| {
         let _turn = turn;
         operator.log_in(&name, &password, visitor.is_local).map_err(|denial| {
-            tracing::warn!(user = ?name, peer = %visitor.address, "refused an HTTP login: {denial}");
+            let claimed: String = name.chars().take(MAX_LOGGED_NAME_CHARS).collect();
+            tracing::warn!(user = ?claimed, peer = %visitor.address, "refused an HTTP login: {denial}");
             match denial {
                 Denial::NotLocal => ApiError::login_failed("User can only log in via localhost"),
                 _ => failed(),
