@@ -109,3 +109,9 @@ def test_an_output_is_shown_only_to_a_user_who_may_read_it(router):
     router.api.put("topic-permissions", "/", login.user, exchange="amq.topic", write=".*", read="^plant")
     (result,) = explain().json()["routes"][0]["results"]
     assert (result["verdict"], result["output"]) == ("sent", None)
+
+
+def test_an_output_that_is_cut_within_a_character_is_still_text(router):
+    (result,) = results(router, "job", "--header", "Priority=7", "--payload", '"' + "é" * 9000 + '"')
+    assert result["output"]["payload_encoding"] == "string"
+    assert result["output"]["payload"].endswith("é")

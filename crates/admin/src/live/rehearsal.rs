@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::caller::{Caller, Tag};
 use crate::error::{ApiError, ApiResult};
-use crate::fields::{payload_as_text, text};
+use crate::fields::{excerpt_as_text, text};
 
 /// For each route. A split can give any number.
 const MOST_RESULTS: usize = 100;
@@ -162,6 +162,7 @@ fn destination(target: &Target) -> String {
 }
 
 fn show(message: &Message<'_>) -> Output {
-    let (payload, payload_encoding) = payload_as_text(message.body.get(..MOST_PAYLOAD_BYTES).unwrap_or(message.body));
+    let start = message.body.get(..MOST_PAYLOAD_BYTES).unwrap_or(message.body);
+    let (payload, payload_encoding) = excerpt_as_text(start, message.body.len());
     Output { name: text(message.name).into(), payload, payload_encoding, bytes: message.body.len() }
 }
