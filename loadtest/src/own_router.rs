@@ -16,9 +16,25 @@ use crate::interrupt::CHECK_INTERVAL;
 use crate::process::Process;
 
 const LOG_FILE: &str = "router.log";
-/// In a router's own container these are set for that router, and would shut the bench out of this one.
-const FOREIGN_SETTINGS: [&str; 6] =
-    ["CONFIG", "DEFINITIONS", "DEFAULT_USER", "DEFAULT_PASS", "DEFAULT_USER_FILE", "DEFAULT_PASS_FILE"];
+/// In a router's own container these are set for that router, and would shut the bench out of this one, or have
+/// it ask for ports that are taken.
+const FOREIGN_SETTINGS: [&str; 15] = [
+    "CONFIG",
+    "DEFINITIONS",
+    "DEFAULT_USER",
+    "DEFAULT_PASS",
+    "DEFAULT_USER_FILE",
+    "DEFAULT_PASS_FILE",
+    "MQTTS",
+    "AMQPS",
+    "WSS",
+    "HTTPS",
+    "TLS_CERT",
+    "TLS_KEY",
+    "TLS_CLIENT_CA",
+    "TLS_REQUIRE_CLIENT_CERT",
+    "TLS_CERT_LOGIN",
+];
 
 pub struct OwnRouter {
     child: Child,

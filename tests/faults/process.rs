@@ -118,7 +118,9 @@ fn the_bench_starts_its_own_router_and_reports_in_json() {
     let _turn = heavy_turn();
     let workloads = ["mqtt-pairs-q1", "amqp-acked", "bridge-up", "bridge-down"];
     let brief = ["--json", "--warmup", "100ms", "--duration", "500ms", "--timeout", "60s"];
-    let output = Command::new(BINARY).arg("bench").args(workloads).args(brief).output().unwrap();
+    // As in the container of a router with TLS.
+    let foreign = [("CORELANE_MQTTS", "127.0.0.1:0"), ("CORELANE_TLS_CERT", "absent.pem")];
+    let output = Command::new(BINARY).arg("bench").args(workloads).args(brief).envs(foreign).output().unwrap();
     assert!(output.status.success(), "{output:?}");
 
     let reports: Vec<serde_json::Value> = serde_json::from_slice(&output.stdout).unwrap();
