@@ -59,12 +59,13 @@ impl Endpoint {
         if !scheme.websocket && url.path() != "/" {
             return Err(unusable("only WebSocket has a path (give a virtual host with --vhost)"));
         }
-        let path = if address.ends_with(&format!("://{authority}")) { DEFAULT_WEBSOCKET_PATH } else { "" };
+        let (place, query) = address.split_at(address.find('?').unwrap_or(address.len()));
+        let path = if place.ends_with(&format!("://{authority}")) { DEFAULT_WEBSOCKET_PATH } else { "" };
         let host = host.trim_matches(['[', ']']);
         Ok(Self {
             tls: scheme.tls.then(|| tls.target(host, unusable)).transpose()?,
             addresses: (host, port).to_socket_addrs().map_err(unresolved)?.collect(),
-            websocket: scheme.websocket.then(|| format!("{address}{path}")),
+            websocket: scheme.websocket.then(|| format!("{place}{path}{query}")),
         })
     }
 }
@@ -77,8 +78,10 @@ pub fn protocol_of(url: &str) -> Option<Protocol> {
 /// Leaves out a login, and a query, which may hold a token.
 pub fn without_secrets(address: &str) -> String {
     let (scheme, rest) = address.split_at(address.find("://").map_or(0, |start| start + "://".len()));
-    let after_login = rest.rsplit('@').next().unwrap_or(rest);
-    format!("{scheme}{}", after_login.split('?').next().unwrap_or(after_login))
+    let (before_query, query) = rest.split_once('?').unwrap_or((rest, ""));
+    // Then either a password has a `?` or a token has an `@`, and no part is sure to be the host.
+    let place = if query.contains('@') { "…" } else { before_query.rsplit('@').next().unwrap_or_default() };
+    format!("{scheme}{place}")
 }
 
 #[cfg(test)]
@@ -95,6 +98,7 @@ mod tests {
             ("127.0.0.1:9", "127.0.0.1:9", None),
             ("mqtt://127.0.0.1", "127.0.0.1:1883", None),
             ("ws://[::1]", "[::1]:15675", Some("ws://[::1]/ws")),
+            ("ws://127.0.0.1:9?a=b", "127.0.0.1:9", Some("ws://127.0.0.1:9/ws?a=b")),
             ("ws://127.0.0.1:9/", "127.0.0.1:9", Some("ws://127.0.0.1:9/")),
         ] {
             let endpoint = resolve(address).unwrap();
@@ -109,6 +113,8 @@ mod tests {
             ("mqtts://127.0.0.1", "--ca-cert"),
             ("mqtt://me:secret@127.0.0.1", "--username"),
             ("mqtt://127.0.0.1/plant?token=secret", "--vhost"),
+            ("mqtt://127.0.0.1/plant?token=a@secret", "--vhost"),
+            ("amqp://me:secret?@127.0.0.1", "schemes"),
             ("mqtt://127.0.0.1:99999", "65535"),
         ] {
             let message = resolve(address).err().unwrap().to_string();
