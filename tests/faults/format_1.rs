@@ -27,6 +27,8 @@ const LARGE: &[u8] = &[b'x'; 600];
 const METER: &[u8] = b"\x10\0\x04MQTT\x05\0\0\0\x05\x11\xff\xff\xff\xff\0\x05meter";
 const SENSOR_WITH_WILL: &[u8] = b"\x10\0\x04MQTT\x05\x0c\0\0\x05\x11\xff\xff\xff\xff\0\x06sensor\
     \x0a\x18\xff\0\0\0\x02\xff\0\0\0\0\x0bwill/sensor\0\x04gone";
+/// It takes one message at a time.
+const READER: &[u8] = b"\x10\0\x04MQTT\x05\0\0\0\x08\x11\xff\xff\xff\xff\x21\0\x01\0\x06reader";
 const PUBLISHER: &[u8] = b"\x10\0\x04MQTT\x05\x02\0\0\0\0\x09publisher";
 /// At QoS 2, with No Local, Retain As Published and subscription id 7.
 const SUBSCRIBE: &[u8] = b"\x82\0\x01\x02\x0b\x07\0\x07plant/#\x0e";
@@ -50,6 +52,10 @@ fn a_directory_that_is_written_now_is_found_whole() {
     fill(&launch);
     _ = fs::remove_dir_all(&kept);
     copy(&launch.data_dir(), &kept);
+    // The zeros that are written ahead of the journal's frames would be most of the fixture.
+    let journal = fs::read(kept.join("journal")).unwrap();
+    let len = journal.iter().rposition(|byte| *byte != 0).unwrap() + 64;
+    fs::write(kept.join("journal"), &journal[..len.min(journal.len())]).unwrap();
     expect_whole(&kept);
 }
 
@@ -75,6 +81,7 @@ fn fill(launch: &Launch) {
     device.publish("jobs/a", "first job");
     device.publish("up/a", "for the peer");
     device.publish_all([retained("state/archived", "on"), retained("state/cleared", "on")]);
+    leave_replay_unfinished(&router);
     drop((worker, device));
     router.stop();
 
@@ -95,6 +102,18 @@ fn fill(launch: &Launch) {
     leave_messages_in_flight(&router);
     drop((worker, device));
     router.stop();
+}
+
+/// One more than a replay takes before it waits for the session to read them.
+fn replayed_topics() -> impl Iterator<Item = String> {
+    (0..1025).map(|number| format!("m/{number:03x}"))
+}
+
+fn leave_replay_unfinished(router: &Router) {
+    Mqtt::clean(router, "").publish_all(replayed_topics().map(|topic| retained(&topic, "-")));
+    let mut reader = Device::connect(router, READER);
+    reader.call(b"\x82\0\x01\0\0\x03m/#\x01");
+    reader.next();
 }
 
 fn leave_messages_in_flight(router: &Router) {
@@ -194,6 +213,9 @@ fn expect_messages_in_flight(router: &Router) {
 fn expect_subscriptions(router: &Router) {
     let mut crew = Mqtt::kept(router, "crew");
     assert_eq!([crew.receive_text(), crew.receive_text()], ["first job", "second job"]);
+
+    let mut reader = Mqtt::kept(router, "reader");
+    replayed_topics().for_each(|topic| assert_eq!(reader.receive().topic, topic));
 
     let mut watcher = Mqtt::clean(router, "").subscribed("state/#", QoS::AtLeastOnce);
     assert_eq!([watcher.receive_text(), watcher.receive_text()], ["on", "off"]);
