@@ -127,6 +127,10 @@ impl Row {
 
     fn salvage(block: &Block, file: u64, offset: u64) -> Option<Self> {
         let [log, ordinal] = Decoder(block.payload().strip_prefix(&[EXTENT])?).varints()?;
+        // The manifest has a bit for each ordinal, and every earlier extent takes a block.
+        if ordinal > offset / block::HEAD_BYTES {
+            return None;
+        }
         let Self { extent, mut durable } = Self::new(LogId(log), file, ordinal as u32);
         let all = || entries(block, 0..u64::MAX);
         all().filter(|entry| entry.durable).for_each(|entry| durable.add(&entry));

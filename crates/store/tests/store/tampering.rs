@@ -39,6 +39,21 @@ fn without_a_manifest_a_log_is_counted_even_if_its_directory_leaves_it_out() {
     check_store(&[losses.as_flattened(), &[logs as u8, 2, high, low, 20]].concat(), true);
 }
 
+#[test]
+fn a_salvaged_extent_cannot_make_the_manifest_huge() {
+    // Loses the manifests, and gives the first extent of a file the highest ordinal, and then one small entry.
+    let names = editable_names(&STORE_DISK.0);
+    let place = |start| names.iter().position(|name| name.starts_with(start)).unwrap() as u8;
+    let disk = damaged(&STORE_DISK.0, &[place("manifest"), 0, 0, 0, 0], false);
+    let name = &names[usize::from(place("logs"))];
+    let (whole, extent) = (disk.contents(name), [1, 0, 0xFF, 0xFF, 0xFF, 0xFF, 0x0F, 1, 1, 0, 0, 0]);
+    let bytes = [&whole[..BLOCK_HEAD_BYTES], &extent, &whole[BLOCK_HEAD_BYTES + extent.len()..]].concat();
+    disk.set_contents(name, repaired(name, &whole, bytes));
+
+    open_and_read(&disk);
+    assert!(disk.contents("manifest.a").len() < 1000);
+}
+
 /// Without its format file a directory may rightly be refused.
 fn editable_names(disk: &FakeDisk) -> Vec<String> {
     disk.files().into_iter().map(|(name, _)| name).filter(|name| name != "format" && name != "reserve").collect()
