@@ -25,8 +25,8 @@ fn impossible_numbers_in_the_store_cost_only_their_own_entries() {
     put_queue("huge-seq", 3, QueueKind::Classic);
     let marks = Key::Owned { store_id: 1, part: Part::Delivered };
     batch.put(&keys::encode(&marks, Vec::new()), &keys::encode(&vec![1u64 << 60], Vec::new()));
-    // An AMQP message with no names and no properties, and a weight that understates its body.
-    batch.append(&[b"\x01\0\0\0\0\x02\0\0\0\0\0", b"stored"], 0);
+    // An AMQP message with no names, not even the flags of its properties, and a weight that understates its body.
+    batch.append(&[b"\x01\0\0\0\0\0\0\0\0", b"stored"], 0);
     batch.place(keys::log_id(1, 0), 7, &[1], true);
     batch.place(keys::log_id(3, 0), 1 << 60, &[1], true);
     let (mut store, _) = Store::open(Directory::open(launch.data_dir()).unwrap(), Options::default()).unwrap();

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use corelane_wire::OutBuf;
+use corelane_wire::amqp::NO_PROPERTIES;
 use corelane_wire::mqtt::QoS;
 
 use crate::ids::{Millis, Protocol};
@@ -110,6 +111,7 @@ impl<'a> Message<'a> {
         let (name, rest) = rest.split_at_checked(u16::from_le_bytes([n0, n1]).into())?;
         let (properties, body) = rest.split_at_checked(u32::from_le_bytes([p0, p1, p2, p3]) as usize)?;
         let origin = if origin == Protocol::Mqtt as u8 { Protocol::Mqtt } else { Protocol::Amqp };
+        let properties = if origin == Protocol::Amqp && properties.len() < 2 { NO_PROPERTIES } else { properties };
         let meta = Meta { origin, qos: QoS::try_from(flags & 3).ok()?, retain: flags & 4 != 0, priority, expires_at };
         Some(Self { meta, exchange, name, properties, subscription_ids, trail, body, shared: None })
     }
