@@ -113,14 +113,16 @@ impl Ledger {
     }
 
     /// A subscriber that is still on its first connection has had a value of each topic that had one.
+    /// An UNSUBSCRIBE ends the replay [MQTT-3.10.4-2].
     fn check_replays(&mut self, sink: SinkId) {
         for topic in 0..TOPICS {
             let Sink { name, kind, history, has_ended, has_value, .. } = &self.sinks[sink];
             let is_owed = matches!(kind, Kind::Session { is_kept: false, .. })
                 && !has_ended
-                && history.additions(topic).any(|(added, _)| {
+                && history.additions(topic).any(|(added, route)| {
                     let has_room = !self.may_lack_disk || added.span.start > self.calm_since;
-                    added.is_certain && has_room && self.values(topic, added.span.start).next().is_some()
+                    let is_ended = history.may_have_done(Request::Remove(route), added.span.start);
+                    added.is_certain && !is_ended && has_room && self.values(topic, added.span.start).next().is_some()
                 });
             if is_owed && !has_value[topic] {
                 let breach = format!("{name} (sink {sink}) never got the retained value of topic {topic}");
