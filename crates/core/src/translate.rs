@@ -39,6 +39,11 @@ pub struct Translator {
 }
 
 impl Translator {
+    /// Leaves out no header for its size. That is for a caller that can refuse a message which is too large.
+    pub fn keeping_all_headers() -> Self {
+        Self { headers: Headers { keeps_all: true, ..Headers::default() }, ..Self::default() }
+    }
+
     /// The MQTT topic of any message. The router has kept those that would be illegal from MQTT subscribers.
     #[inline]
     pub fn topic<'a>(&'a mut self, message: &Message<'a>) -> &'a [u8] {
@@ -164,6 +169,7 @@ struct Headers {
     /// Where each field's name, and the whole field, lie in `encoded`.
     fields: Vec<(Range<usize>, Range<usize>)>,
     table: Vec<u8>,
+    keeps_all: bool,
 }
 
 impl Headers {
@@ -175,7 +181,7 @@ impl Headers {
     fn add(&mut self, name: &[u8], value: &[u8]) {
         let start = self.encoded.len();
         write_field(&mut self.encoded, name, Value::String(value));
-        if self.encoded.len() > MAX_HEADERS_BYTES {
+        if self.encoded.len() > MAX_HEADERS_BYTES && !self.keeps_all {
             return self.encoded.truncate(start);
         }
         self.fields.push((start + 1..start + 1 + name.len(), start..self.encoded.len()));

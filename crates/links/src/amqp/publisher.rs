@@ -45,7 +45,7 @@ impl Publisher {
     pub async fn open(connection: &Arc<Connection>) -> Result<Self, Closed> {
         let mut channel = Channel::open(connection).await?;
         channel.call(&method!(Confirm, confirm::Select { nowait: false })).await?;
-        let (translator, properties) = Default::default();
+        let (translator, properties) = (Translator::keeping_all_headers(), Vec::new());
         Ok(Self { channel, frame_max: connection.terms.frame_max, next_tag: 1, translator, properties })
     }
 
