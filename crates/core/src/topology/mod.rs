@@ -165,7 +165,6 @@ impl QueueEntry {
 pub struct Vhost {
     pub name: Arc<str>,
     pub spec: VhostSpec,
-    is_deleted: bool,
     policies: BTreeMap<String, Policy>,
     exchanges: IndexMap<Name, Exchange, RandomState>,
     queues: HashMap<Name, QueueEntry>,
@@ -178,11 +177,10 @@ pub struct Vhost {
 }
 
 impl Vhost {
-    fn new(name: &str, mqtt_exchange: &str) -> Self {
-        let mut vhost = Self {
+    fn blank(name: &str, mqtt_exchange: &str) -> Self {
+        Self {
             name: name.into(),
             spec: VhostSpec::default(),
-            is_deleted: false,
             policies: BTreeMap::new(),
             exchanges: IndexMap::default(),
             queues: HashMap::default(),
@@ -190,7 +188,12 @@ impl Vhost {
             mqtt_exchange_index: None,
             subscriptions: Subscribers::default(),
             standing: Vec::new(),
-        };
+        }
+    }
+
+    /// With the exchanges that every virtual host has.
+    fn new(name: &str, mqtt_exchange: &str) -> Self {
+        let mut vhost = Self::blank(name, mqtt_exchange);
         let trace = ExchangeSpec { internal: true, ..ExchangeSpec::durable(ExchangeKind::Topic) };
         for (name, spec) in [
             (mqtt_exchange, ExchangeSpec::durable(ExchangeKind::Topic)),

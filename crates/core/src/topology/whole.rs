@@ -23,8 +23,10 @@ pub enum Revision {
 
 #[derive(Clone)]
 pub struct Topology {
-    /// A deleted one stays here, emptied, so that its id is never used again.
-    vhosts: Vec<Vhost>,
+    /// A deleted one leaves a gap, so that its id is never used again.
+    vhosts: Vec<Option<Box<Vhost>>>,
+    /// Stands for any that has been deleted.
+    blank: Arc<Vhost>,
     vhosts_by_name: BTreeMap<Arc<str>, VhostId>,
     users: BTreeMap<Arc<str>, Arc<User>>,
     memos: BTreeMap<String, Vec<u8>>,
@@ -38,6 +40,7 @@ impl Topology {
         let (vhosts, vhosts_by_name, users, memos) = Default::default();
         Self {
             vhosts,
+            blank: Arc::new(Vhost::blank("", &settings.mqtt_exchange)),
             vhosts_by_name,
             users,
             memos,
@@ -49,7 +52,7 @@ impl Topology {
 
     /// A copy without the MQTT subscriptions, to try changes on.
     pub fn definitions(&self) -> Self {
-        let vhosts = self.vhosts.iter().map(|vhost| Vhost {
+        let copy = |vhost: &Vhost| Vhost {
             name: vhost.name.clone(),
             spec: vhost.spec.clone(),
             policies: vhost.policies.clone(),
@@ -59,9 +62,10 @@ impl Topology {
             subscriptions: Default::default(),
             standing: vhost.standing.clone(),
             ..*vhost
-        });
+        };
         Self {
-            vhosts: vhosts.collect(),
+            vhosts: self.vhosts.iter().map(|vhost| vhost.as_deref().map(copy).map(Box::new)).collect(),
+            blank: self.blank.clone(),
             vhosts_by_name: self.vhosts_by_name.clone(),
             users: self.users.clone(),
             memos: self.memos.clone(),
@@ -74,7 +78,7 @@ impl Topology {
     /// Finds a virtual host, or makes it.
     pub fn add_vhost(&mut self, name: &str) -> VhostId {
         *self.vhosts_by_name.entry(name.into()).or_insert_with(|| {
-            self.vhosts.push(Vhost::new(name, &self.mqtt_exchange));
+            self.vhosts.push(Some(Box::new(Vhost::new(name, &self.mqtt_exchange))));
             VhostId(self.vhosts.len() as u32 - 1)
         })
     }
@@ -83,18 +87,18 @@ impl Topology {
         self.vhosts_by_name.get(str::from_utf8(name).ok()?).copied()
     }
 
-    /// It may have been deleted since the id was found, and is then empty.
+    /// It may have been deleted since the id was found, and is then empty and has no name.
     #[inline]
     pub fn vhost(&self, id: VhostId) -> &Vhost {
-        &self.vhosts[id.0 as usize]
+        self.vhosts[id.0 as usize].as_deref().unwrap_or(&self.blank)
     }
 
     pub fn live_vhost(&self, id: VhostId) -> Option<&Vhost> {
-        self.vhosts.get(id.0 as usize).filter(|vhost| !vhost.is_deleted)
+        self.vhosts.get(id.0 as usize)?.as_deref()
     }
 
     pub fn is_deleted(&self, id: VhostId) -> bool {
-        self.vhosts.get(id.0 as usize).is_some_and(|vhost| vhost.is_deleted)
+        self.vhosts.get(id.0 as usize).is_some_and(Option::is_none)
     }
 
     /// In the order of their names.
@@ -133,7 +137,9 @@ impl Topology {
     }
 
     pub fn apply(&mut self, vhost: VhostId, edit: &Edit) {
-        self.vhosts[vhost.0 as usize].apply(edit);
+        if let Some(vhost) = &mut self.vhosts[vhost.0 as usize] {
+            vhost.apply(edit);
+        }
     }
 
     pub fn revise(&mut self, revision: &Revision) {
@@ -142,13 +148,14 @@ impl Topology {
             Revision::Edit(vhost, edit) => self.apply(*vhost, edit),
             Revision::PutVhost(name, spec) => {
                 let id = self.add_vhost(name);
-                self.vhosts[id.0 as usize].spec = spec.clone();
+                if let Some(vhost) = &mut self.vhosts[id.0 as usize] {
+                    vhost.spec = spec.clone();
+                }
             }
             Revision::RemoveVhost(id) => {
-                let vhost = &mut self.vhosts[id.0 as usize];
-                self.vhosts_by_name.remove(&vhost.name);
-                (vhost.policies, vhost.exchanges, vhost.queues, vhost.subscriptions) = Default::default();
-                (vhost.is_deleted, vhost.mqtt_exchange_index) = (true, None);
+                if let Some(vhost) = self.vhosts[id.0 as usize].take() {
+                    self.vhosts_by_name.remove(&vhost.name);
+                }
             }
             Revision::PutUser(user) => _ = self.users.insert(user.name.clone(), user.clone()),
             Revision::RemoveUser(name) => _ = self.users.remove(name.as_str()),
